@@ -1,0 +1,1 @@
+"""Measure what recommendations cause, and rank by it."""

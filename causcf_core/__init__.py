@@ -1,0 +1,1 @@
+"""What every other package shares. Imports neither TensorFlow nor Beam."""

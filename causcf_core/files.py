@@ -1,0 +1,87 @@
+"""Files by path or URI, through `pyarrow.fs`, so that no caller assumes a local disk."""
+
+import contextlib
+import os
+import posixpath
+import uuid
+from collections.abc import Iterator
+
+import pyarrow as pa
+from pyarrow import fs
+
+
+def is_local(path: str) -> bool:
+    return "://" not in path
+
+
+def locate(path: str) -> tuple[fs.FileSystem, str]:
+    """The file system that holds `path`, and the path within it."""
+    if is_local(path):
+        return fs.LocalFileSystem(), os.path.abspath(path)
+    return fs.FileSystem.from_uri(path)
+
+
+def join(folder: str, *names: str) -> str:
+    return posixpath.join(folder, *names)
+
+
+def info(path: str) -> fs.FileInfo:
+    system, inner = locate(path)
+    return system.get_file_info(inner)
+
+
+def exists(path: str) -> bool:
+    return info(path).type != fs.FileType.NotFound
+
+
+def list_names(folder: str) -> list[str]:
+    """The names directly inside `folder`, sorted; none if it does not exist."""
+    system, inner = locate(folder)
+    return sorted(entry.base_name for entry in system.get_file_info(fs.FileSelector(inner, True)))
+
+
+def make_folder(folder: str) -> None:
+    system, inner = locate(folder)
+    system.create_dir(inner)
+
+
+def remove(path: str) -> None:
+    """Deletes a file or a whole folder, if it is there."""
+    system, inner = locate(path)
+    kind = system.get_file_info(inner).type
+    if kind == fs.FileType.Directory:
+        system.delete_dir(inner)
+    elif kind == fs.FileType.File:
+        system.delete_file(inner)
+
+
+def open_input(path: str) -> pa.NativeFile:
+    system, inner = locate(path)
+    return system.open_input_file(inner)
+
+
+def read_bytes(path: str) -> bytes:
+    with open_input(path) as source:
+        return source.read()
+
+
+@contextlib.contextmanager
+def open_atomic(path: str) -> Iterator[pa.NativeFile]:
+    """A stream whose bytes appear at `path` all at once, and only if the block succeeds."""
+    system, inner = locate(path)
+    folder, name = posixpath.split(inner)
+    system.create_dir(folder)
+    partial = posixpath.join(folder, f".{name}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        with system.open_output_stream(partial, compression=None) as stream:
+            yield stream
+        system.move(partial, inner)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            system.delete_file(partial)
+        raise
+
+
+def write_atomic(path: str, content: bytes | str | pa.Buffer) -> None:
+    with open_atomic(path) as stream:
+        stream.write(content.encode() if isinstance(content, str) else content)

@@ -1,0 +1,1 @@
+"""The prepared data set: its manifest, its sessions and their bytes on disk."""

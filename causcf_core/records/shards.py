@@ -1,0 +1,121 @@
+"""Shard files: one `tf.train.Example` per session, every feature of it a `bytes_list`.
+
+Arrays are stored as raw little-endian bytes, so a reader decodes a batch of sessions in one step.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from causcf_core import files
+from causcf_core.errors import InputError
+from causcf_core.records import wire
+from causcf_core.records.manifest import SPLITS, Features, Manifest, Shard, Split
+from causcf_core.records.sessions import Sessions
+
+TEXT_FIELDS = ("session_id", "user_id")
+SESSION_FIELDS = {"time": "<i8", "leave_position": "<i4"}
+PAIR_FIELDS = {
+    "item_row": "<i4",
+    "treatment": "u1",
+    "outcome": "u1",
+    "bought_before": "u1",
+    "seen_elsewhere": "u1",
+    "position": "<i4",
+}
+NUMBERS_FIELD = "user_numbers"  # one float32 array, NaN where missing
+CATEGORIES_FIELD = "user_categories"  # one value a feature, "" where missing
+
+
+def list_field(index: int) -> str:
+    return f"user_list_{index}"
+
+
+def write_shard(path: str, sessions: Sessions, features: Features) -> None:
+    """Writes at least one session. The file appears whole or not at all."""
+    single = {name: getattr(sessions, name) for name in TEXT_FIELDS}
+    for name, dtype in SESSION_FIELDS.items():
+        if (values := getattr(sessions, name)) is not None:
+            single[name] = wire.rows(values.astype(dtype, copy=False)[:, None])
+    for name, dtype in PAIR_FIELDS.items():
+        if (values := getattr(sessions, name)) is not None:
+            single[name] = wire.slices(values.astype(dtype, copy=False), sessions.offsets)
+    value_lists = {name: wire.field(1, column) for name, column in single.items()}
+    value_lists |= _encode_user_features(sessions.user_features, features)
+
+    entries = []
+    for name, values in value_lists.items():
+        key = wire.field(1, pa.array([name]))[0].as_py()
+        entries.append(wire.field(1, wire.concatenate(key, wire.field(2, wire.field(1, values)))))
+    files.write_atomic(path, wire.frame(wire.field(1, wire.concatenate(*entries))))
+
+
+def _encode_user_features(table: pa.Table, features: Features) -> dict[str, pa.Array]:
+    encoded = {}
+    if features.numbers:
+        numbers = np.column_stack([table[feature.name].to_numpy() for feature in features.numbers])
+        encoded[NUMBERS_FIELD] = wire.field(1, wire.rows(numbers.astype("<f4", copy=False)))
+    if features.categories:
+        columns = [table[feature.name].combine_chunks().fill_null("") for feature in features.categories]
+        encoded[CATEGORIES_FIELD] = wire.concatenate(*(wire.field(1, column) for column in columns))
+    for index, feature in enumerate(features.lists):
+        column = table[feature.name].combine_chunks()
+        offsets = np.append(0, np.cumsum(pc.list_value_length(column).fill_null(0).to_numpy()))
+        values = wire.field(1, column.flatten().fill_null(""))
+        encoded[list_field(index)] = wire.concatenate_runs(values, offsets)
+    return encoded
+
+
+def read_shard(path: str, features: Features) -> Sessions:
+    """The sessions of one shard, with no user features if `features` is empty. Needs no TensorFlow."""
+    try:
+        content = files.read_bytes(path)
+        starts = wire.unframe(content)
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path} cannot be read ({error}). Run `causcf prepare` again.") from None
+    data = np.frombuffer(content, np.uint8)
+    spans = _locate_value_lists(data, starts)
+
+    def single(name: str) -> pa.Array:
+        return wire.gather(data, *wire.read_field(data, spans[name][0]))
+
+    columns: dict[str, Any] = {name: single(name).cast(pa.string()) for name in TEXT_FIELDS}
+    for name, dtype in (SESSION_FIELDS | PAIR_FIELDS).items():
+        columns[name], offsets = wire.flatten(single(name), dtype) if name in spans else (None, None)
+        if name == "item_row":
+            columns["offsets"] = offsets
+
+    user_columns = []
+    if features.numbers:
+        numbers = wire.flatten(single(NUMBERS_FIELD), "<f4")[0].reshape(len(starts), -1)
+        user_columns += [pa.array(column, from_pandas=True) for column in numbers.T]
+    if features.categories:
+        values, offsets = wire.read_repeated(data, *spans[CATEGORIES_FIELD])
+        text = pc.if_else(pc.equal(pc.binary_length(values), 0), None, values).cast(pa.string())
+        user_columns += [text.take(offsets[:-1] + index) for index in range(len(features.categories))]
+    for index in range(len(features.lists)):
+        values, offsets = wire.read_repeated(data, *spans[list_field(index)])
+        user_columns.append(pa.ListArray.from_arrays(offsets, values.cast(pa.string())))
+    return Sessions(**columns, user_features=pa.table(user_columns, names=features.names))
+
+
+def _locate_value_lists(data: np.ndarray, starts: np.ndarray) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """Walks all records in step, which works because `write_shard` gives each the same keys in order."""
+    at, end = wire.read_field(data, starts)
+    spans = {}
+    while at[0] < end[0]:
+        entry, at = wire.read_field(data, at)
+        key, feature = wire.read_field(data, entry)
+        name = data[key[0] : feature[0]].tobytes().decode()
+        spans[name] = wire.read_field(data, wire.read_field(data, feature)[0])
+    return spans
+
+
+def read_shards(
+    records: str, manifest: Manifest, splits: Iterable[Split] = SPLITS
+) -> Iterator[tuple[Shard, Sessions]]:
+    for shard in manifest.shards_of(splits):
+        yield shard, read_shard(files.join(records, shard.path), manifest.user_features)

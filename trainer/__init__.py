@@ -1,0 +1,1 @@
+"""All TensorFlow modelling."""
