@@ -1,0 +1,111 @@
+"""Writes a simulated feed as raw logs, with a job file and the true effects."""
+
+import contextlib
+import json
+import os
+from datetime import UTC, datetime
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from causcf.datasets.feed.population import draw_features, draw_items, draw_users
+from causcf.datasets.feed.settings import DAY, Feed
+from causcf.datasets.feed.truth import Truth
+from causcf.datasets.feed.visits import Visits, draw_visits
+from causcf_core import files
+
+_TIME = pa.timestamp("us", "UTC")
+_JOB = """\
+output = "out"
+
+[logs]
+exposures = "exposures.parquet"
+leaves = "leaves.parquet"
+purchases = "purchases.parquet"
+users = "users.parquet"
+items = "items.parquet"
+window = "24h"
+purchases_until = {purchases_until:%Y-%m-%dT%H:%M:%SZ}
+test_from = {test_from:%Y-%m-%dT%H:%M:%SZ}
+"""
+
+
+def simulate(folder: str | os.PathLike[str], feed: Feed | None = None) -> str:
+    """Writes the logs, `truth.parquet`, `truth.json` and, last, `job.toml`, whose path it returns."""
+    folder, feed = os.fspath(folder), feed or Feed()
+    truth = Truth(feed)
+    with contextlib.ExitStack() as stack:
+        writers: dict[str, pq.ParquetWriter] = {}
+
+        def append(tables: dict[str, pa.Table]) -> None:
+            for name, table in tables.items():
+                if name not in writers:
+                    stream = stack.enter_context(files.open_atomic(files.join(folder, f"{name}.parquet")))
+                    writers[name] = stack.enter_context(_open_writer(stream, table.schema))
+                writers[name].write_table(table)
+
+        append({"users": user_table(feed), "items": item_table(feed)})
+        for visits in draw_visits(feed):
+            append(_log_tables(visits, feed))
+            truth.add(visits)
+
+    summary = {"feed": feed.model_dump()} | truth.averages()
+    files.write_atomic(files.join(folder, "truth.json"), json.dumps(summary, indent=1))
+    test_from, until = (datetime.fromtimestamp((feed.test_from + n * DAY) / 1e6, UTC) for n in (0, 2))
+    job = files.join(folder, "job.toml")
+    files.write_atomic(job, _JOB.format(purchases_until=until, test_from=test_from))
+    return job
+
+
+def user_table(feed: Feed) -> pa.Table:
+    """Row `n` is user number `n`."""
+    columns = draw_features(
+        feed.random("user_features"), draw_users(feed).visible, feed.user_features, "user"
+    )
+    return pa.table({"user_id": ids("u", np.arange(feed.users))} | columns)
+
+
+def item_table(feed: Feed) -> pa.Table:
+    """Row `n` is item number `n`."""
+    columns = draw_features(
+        feed.random("item_features"), draw_items(feed).visible, feed.item_features, "item"
+    )
+    return pa.table({"item_id": ids("i", np.arange(feed.items))} | columns)
+
+
+def ids(prefix: str, numbers: np.ndarray) -> pa.Array:
+    return pc.binary_join_element_wise(prefix, pa.array(numbers).cast(pa.string()), "")
+
+
+def _open_writer(stream: pa.NativeFile, schema: pa.Schema) -> pq.ParquetWriter:
+    # Without the Arrow schema, readers get plain strings back. Probabilities have too many values to index.
+    indexed = [field.name for field in schema if not pa.types.is_floating(field.type)]
+    return pq.ParquetWriter(
+        stream, schema, store_schema=False, use_dictionary=indexed, write_statistics=False
+    )
+
+
+def _log_tables(visits: Visits, feed: Feed) -> dict[str, pa.Table]:
+    row = np.repeat(np.arange(len(visits.user), dtype=np.int32), feed.slots)
+    users, user_of_row = np.unique(visits.user, return_inverse=True)
+    session_id = ids("s", visits.session)
+    pairs = {
+        "session_id": pa.DictionaryArray.from_arrays(row, session_id),
+        "user_id": pa.DictionaryArray.from_arrays(user_of_row.astype(np.int32)[row], ids("u", users)),
+        "item_id": pa.DictionaryArray.from_arrays(visits.item.ravel(), ids("i", np.arange(feed.items))),
+        "position": np.tile(np.arange(1, feed.slots + 1, dtype=np.int32), len(visits.user)),
+    }
+    p_control, p_treated = visits.p_control.ravel(), visits.p_treated.ravel()
+    leaves = pa.table({"session_id": session_id, "leave_position": visits.logged_leave_position})
+    bought = visits.purchases
+    purchases = {"user_id": ids("u", bought.user), "item_id": ids("i", bought.item)}
+    return {
+        "exposures": pa.table(pairs | {"timestamp": pa.array(visits.time[row], _TIME)}),
+        "leaves": leaves.filter(visits.has_leave_row),
+        "purchases": pa.table(purchases | {"timestamp": pa.array(bought.time, _TIME)}),
+        "truth": pa.table(
+            pairs | {"p_control": p_control, "p_treated": p_treated, "ite": p_treated - p_control}
+        ),
+    }

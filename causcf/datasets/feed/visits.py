@@ -1,0 +1,204 @@
+"""Sessions as they unfold: what is seen, what is bought, and the true chances behind both.
+
+Each served pair can give rise to two purchases, at times drawn evenly: one in the day after the session, whose
+chance depends on whether the item was seen, and one in the day before, whose chance does not. A pair's outcome
+also catches purchases that arise from the user's other sessions, and background purchases.
+
+`p_control` and `p_treated` count all of these. They condition on the traits of the user and the item, on the
+intent and mood of each of the user's sessions, and on whether each *other* impression of the item was seen.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from causcf.datasets.feed.ranker import Market, build_market
+from causcf.datasets.feed.settings import DAY, START, Feed
+
+_CHUNK_PAIRS = 500_000
+_DEPTH_FROM_MOOD = 0.6  # correlations with the logarithm of depth
+_DEPTH_FROM_USER = 0.25
+
+
+@dataclass(frozen=True)
+class Purchases:
+    user: np.ndarray
+    item: np.ndarray
+    time: np.ndarray
+
+
+@dataclass(frozen=True)
+class Visits:
+    """Every session of some users, sorted by user and time. Positions run from 1 to `slots`."""
+
+    # One value a session.
+    session: np.ndarray
+    user: np.ndarray
+    time: np.ndarray  # microseconds since 1970
+    leave_position: np.ndarray  # the true one
+    logged_leave_position: np.ndarray
+    has_leave_row: np.ndarray
+
+    # [sessions, slots]
+    item: np.ndarray
+    p_control: np.ndarray
+    p_treated: np.ndarray
+    outcome: np.ndarray
+    bought_before: np.ndarray
+
+    purchases: Purchases
+
+    @property
+    def seen(self) -> np.ndarray:
+        return _seen(self.leave_position, self.item.shape[1])
+
+
+def draw_visits(feed: Feed) -> Iterator[Visits]:
+    """The whole feed in memory, a chunk of users at a time. `simulate` writes exactly these draws."""
+    market = build_market(feed)
+    user, time, run = _draw_schedule(feed)
+    starts = np.unique(np.searchsorted(user, user[:: max(1, _CHUNK_PAIRS // feed.slots)]))
+    for part, session in enumerate(np.split(np.arange(feed.sessions), starts[1:])):
+        random = feed.random("visits", part)
+        yield _draw_chunk(random, market, session, user[session], time[session], run[session])
+
+
+def _draw_schedule(feed: Feed) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each session's user, time and run of similar sessions, sorted by user and time."""
+    random = feed.random("schedule")
+    run = np.arange(feed.sessions) // feed.daily_sessions
+    day = random.integers(feed.days, size=run[-1] + 1)
+    activity = np.cumsum(random.lognormal(0, 0.6, feed.users))
+    old_users = feed.users - int(feed.users * feed.new_share)
+    reach = np.where(day == feed.days - 1, activity[-1], activity[old_users - 1])
+    user = np.searchsorted(activity, random.random(len(day)) * reach)[run]
+    time = START + day[run] * DAY + random.integers(86_400, size=feed.sessions) * 1_000_000
+    order = np.lexsort((time, user))
+    return user[order], time[order], run[order]
+
+
+def _draw_chunk(
+    random: np.random.Generator,
+    market: Market,
+    session: np.ndarray,
+    user: np.ndarray,
+    time: np.ndarray,
+    run: np.ndarray,
+) -> Visits:
+    feed = market.feed
+    _, first, run = np.unique(run, return_index=True, return_inverse=True)
+    on_sale = np.where(time[first] >= feed.test_from, feed.items, feed.old_items)
+    mood = random.standard_normal(len(user), np.float32)
+    slates = market.serve(random, user, mood, market.draw_candidates(random, on_sale)[run])
+    if_unseen, if_seen = market.chances(slates)
+
+    luck, earlier_luck = random.random((2, *if_seen.shape), np.float32)
+    leave = _draw_leave_position(random, feed, mood, market.users.visible[user, 0], finds=luck < if_seen)
+    seen = _seen(leave, feed.slots)
+    chance = np.where(seen, if_seen, if_unseen)
+    purchases = _draw_purchases(
+        random, feed, user, time, slates.item, luck < chance, earlier_luck < if_unseen
+    )
+
+    pairs = _PairIndex(user, time, slates.item, feed.items)
+    no_other = pairs.chance_of_no_other_purchase(chance, if_unseen) * np.float32(
+        np.exp(-feed.background / feed.items)
+    )
+    outcome, bought_before = pairs.bought_after_and_before(purchases)
+
+    late = feed.leave_error + random.integers(feed.prefetch + 1, size=len(user))
+    kept = (1 - feed.lost_leaves) * (1 - feed.lost_buyer_leaves * (outcome & seen).any(axis=1))
+    return Visits(
+        session=session,
+        user=user,
+        time=time,
+        leave_position=leave,
+        logged_leave_position=np.clip(leave + late, 0, feed.slots),
+        has_leave_row=random.random(len(user)) < kept,
+        item=slates.item,
+        p_control=1 - (1 - if_unseen) * no_other,
+        p_treated=1 - (1 - if_seen) * no_other,
+        outcome=outcome,
+        bought_before=bought_before,
+        purchases=purchases,
+    )
+
+
+def _seen(leave_position: np.ndarray, slots: int) -> np.ndarray:
+    return np.arange(slots) < leave_position[:, None]
+
+
+def _draw_leave_position(
+    random: np.random.Generator, feed: Feed, mood: np.ndarray, habit: np.ndarray, finds: np.ndarray
+) -> np.ndarray:
+    """Where patience runs out, or sooner if a find ends the session."""
+    whim = (1 - _DEPTH_FROM_MOOD**2 - _DEPTH_FROM_USER**2) ** 0.5 * random.standard_normal(len(mood))
+    patience = feed.depth * np.exp(
+        feed.depth_spread * (_DEPTH_FROM_MOOD * mood + _DEPTH_FROM_USER * habit + whim)
+    )
+    leave = np.clip(patience.round(), 1, feed.slots).astype(np.int64)
+    row, slot = np.nonzero(finds)
+    ends = random.random(len(row)) < feed.found_exit
+    # A geometric draw counts from 1, as positions do.
+    exit_position = slot + random.geometric(1 / (1 + feed.found_delay), len(row))
+    np.minimum.at(leave, row[ends], exit_position[ends])
+    return leave
+
+
+def _draw_purchases(
+    random: np.random.Generator,
+    feed: Feed,
+    user: np.ndarray,
+    time: np.ndarray,
+    item: np.ndarray,
+    buys_after: np.ndarray,
+    buys_before: np.ndarray,
+) -> Purchases:
+    parts = []
+    for buys, opens in (buys_after, time), (buys_before, time - DAY):
+        row, slot = np.nonzero(buys)
+        parts.append((user[row], item[row, slot], opens[row] + random.integers(DAY, size=len(row))))
+    users, days = np.unique(user), feed.days + 2
+    buyer = np.repeat(users, random.poisson(feed.background * days, len(users)))
+    when = START - DAY + random.integers(days * DAY, size=len(buyer))
+    parts.append((buyer, random.integers(feed.items, size=len(buyer)), when))
+    return Purchases(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+
+
+class _PairIndex:
+    """The served pairs in order of user, item and time, so that repeats of a pair are neighbours."""
+
+    def __init__(self, user: np.ndarray, time: np.ndarray, item: np.ndarray, items: int) -> None:
+        self._shape, self._items = item.shape, items
+        key = (user[:, None] * items + item).ravel()
+        self._order = np.argsort(key, kind="stable")
+        self._key = key[self._order]
+        self._time = time[self._order // item.shape[1]]
+
+    def chance_of_no_other_purchase(self, after: np.ndarray, before: np.ndarray) -> np.ndarray:
+        """That no purchase arising from another session falls in each pair's window."""
+        none = np.ones(after.size, np.float32)
+        first, lag = np.flatnonzero(self._key[1:] == self._key[:-1]), 1
+        while len(first):
+            gap = (self._time[first + lag] - self._time[first]) / DAY
+            earlier, later = self._order[first], self._order[first + lag]
+            shared = np.maximum(1 - gap, 0)
+            none[later] *= 1 - shared * after.take(earlier)
+            none[earlier] *= 1 - shared * after.take(later)
+            none[earlier] *= 1 - np.maximum(1 - np.abs(gap - 1), 0) * before.take(later)
+            lag += 1
+            first = first[(gap < 2) & (first + lag < after.size)]
+            first = first[self._key[first + lag] == self._key[first]]
+        return none.reshape(self._shape)
+
+    def bought_after_and_before(self, purchases: Purchases) -> tuple[np.ndarray, np.ndarray]:
+        key = purchases.user * self._items + purchases.item
+        start = np.searchsorted(self._key, key)
+        count = np.searchsorted(self._key, key, "right") - start
+        pair = np.repeat(start - np.cumsum(count) + count, count) + np.arange(count.sum())
+        days_later = (np.repeat(purchases.time, count) - self._time[pair]) // DAY
+        after, before = np.zeros((2, len(self._key)), bool)
+        after[self._order[pair[days_later == 0]]] = True
+        before[self._order[pair[days_later == -1]]] = True
+        return after.reshape(self._shape), before.reshape(self._shape)
