@@ -1,6 +1,5 @@
 """Writes a simulated feed as raw logs, with a job file and the true effects."""
 
-import contextlib
 import json
 import os
 from datetime import UTC, datetime
@@ -8,12 +7,12 @@ from datetime import UTC, datetime
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
 from causcf.datasets.feed.population import draw_features, draw_items, draw_users
 from causcf.datasets.feed.settings import DAY, Feed
 from causcf.datasets.feed.truth import Truth
 from causcf.datasets.feed.visits import Visits, draw_visits
+from causcf.datasets.parquet import open_tables
 from causcf_core import files
 
 _TIME = pa.timestamp("us", "UTC")
@@ -36,16 +35,7 @@ def simulate(folder: str | os.PathLike[str], feed: Feed | None = None) -> str:
     """Writes the logs, `truth.parquet`, `truth.json` and, last, `job.toml`, whose path it returns."""
     folder, feed = os.fspath(folder), feed or Feed()
     truth = Truth(feed)
-    with contextlib.ExitStack() as stack:
-        writers: dict[str, pq.ParquetWriter] = {}
-
-        def append(tables: dict[str, pa.Table]) -> None:
-            for name, table in tables.items():
-                if name not in writers:
-                    stream = stack.enter_context(files.open_atomic(files.join(folder, f"{name}.parquet")))
-                    writers[name] = stack.enter_context(_open_writer(stream, table.schema))
-                writers[name].write_table(table)
-
+    with open_tables(folder) as append:
         append({"users": user_table(feed), "items": item_table(feed)})
         for visits in draw_visits(feed):
             append(_log_tables(visits, feed))
@@ -77,14 +67,6 @@ def item_table(feed: Feed) -> pa.Table:
 
 def ids(prefix: str, numbers: np.ndarray) -> pa.Array:
     return pc.binary_join_element_wise(prefix, pa.array(numbers).cast(pa.string()), "")
-
-
-def _open_writer(stream: pa.NativeFile, schema: pa.Schema) -> pq.ParquetWriter:
-    # Without the Arrow schema, readers get plain strings back. Probabilities have too many values to index.
-    indexed = [field.name for field in schema if not pa.types.is_floating(field.type)]
-    return pq.ParquetWriter(
-        stream, schema, store_schema=False, use_dictionary=indexed, write_statistics=False
-    )
 
 
 def _log_tables(visits: Visits, feed: Feed) -> dict[str, pa.Table]:

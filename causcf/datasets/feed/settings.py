@@ -11,7 +11,7 @@ from causcf_core.settings import Section
 DAY = 86_400_000_000  # microseconds, and also the length of the purchase window
 START = int(datetime(2026, 3, 2, tzinfo=UTC).timestamp()) * 1_000_000
 
-_STREAMS = ("users", "items", "schedule", "pilot", "visits", "user_features", "item_features")
+_STREAMS = ("users", "items", "schedule", "pilot", "visits", "user_features", "item_features", "logging")
 
 
 class Feed(Section, frozen=True):

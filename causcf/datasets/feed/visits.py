@@ -1,15 +1,15 @@
 """Sessions as they unfold: what is seen, what is bought, and the true chances behind both.
 
-Each served pair can give rise to two purchases, at times drawn evenly: one in the day after the session, whose
-chance depends on whether the item was seen, and one in the day before, whose chance does not. A pair's outcome
-also catches purchases that arise from the user's other sessions, and background purchases.
+Each served pair can give rise to two purchases, at times drawn evenly: one in the day after the session,
+whose chance depends on whether the item was seen, and one in the day before, whose chance does not. A pair's
+outcome also catches purchases that arise from the user's other sessions, and background purchases.
 
 `p_control` and `p_treated` count all of these. They condition on the traits of the user and the item, on the
 intent and mood of each of the user's sessions, and on whether each *other* impression of the item was seen.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -61,7 +61,19 @@ def draw_visits(feed: Feed) -> Iterator[Visits]:
     starts = np.unique(np.searchsorted(user, user[:: max(1, _CHUNK_PAIRS // feed.slots)]))
     for part, session in enumerate(np.split(np.arange(feed.sessions), starts[1:])):
         random = feed.random("visits", part)
-        yield _draw_chunk(random, market, session, user[session], time[session], run[session])
+        yield mislog(_draw_chunk(random, market, session, user[session], time[session], run[session]), feed)
+
+
+def mislog(visits: Visits, feed: Feed) -> Visits:
+    """The same sessions, with leave rows as late and as often lost as `feed` says."""
+    random, count = feed.random("logging", visits.session[0]), len(visits.session)
+    late = feed.leave_error + random.integers(feed.prefetch + 1, size=count)
+    buys = (visits.outcome & visits.seen).any(axis=1)
+    return replace(
+        visits,
+        logged_leave_position=np.clip(visits.leave_position + late, 0, feed.slots),
+        has_leave_row=random.random(count) < (1 - feed.lost_leaves) * (1 - feed.lost_buyer_leaves * buys),
+    )
 
 
 def _draw_schedule(feed: Feed) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -107,15 +119,13 @@ def _draw_chunk(
     )
     outcome, bought_before = pairs.bought_after_and_before(purchases)
 
-    late = feed.leave_error + random.integers(feed.prefetch + 1, size=len(user))
-    kept = (1 - feed.lost_leaves) * (1 - feed.lost_buyer_leaves * (outcome & seen).any(axis=1))
     return Visits(
         session=session,
         user=user,
         time=time,
         leave_position=leave,
-        logged_leave_position=np.clip(leave + late, 0, feed.slots),
-        has_leave_row=random.random(len(user)) < kept,
+        logged_leave_position=leave,
+        has_leave_row=np.ones(len(user), bool),
         item=slates.item,
         p_control=1 - (1 - if_unseen) * no_other,
         p_treated=1 - (1 - if_seen) * no_other,
