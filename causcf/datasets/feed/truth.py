@@ -4,6 +4,7 @@ import numpy as np
 
 from causcf.datasets.feed.settings import Feed
 from causcf.datasets.feed.visits import Visits
+from causcf_core.statistics.weights import ratio, slot_weights
 
 
 class Truth:
@@ -30,16 +31,16 @@ class Truth:
         sessions, effect, control, bought = (
             sums[periods].sum(axis=0) for sums in (self._sessions, self._effect, self._control, self._bought)
         )
-        seen = np.tri(*effect.shape, -1)
+        seen = np.tri(len(sessions), self._feed.slots, -1)
         viewers = sessions @ seen
-        weight = np.where(viewers > 0, sessions[:-1], 0)
+        weight = slot_weights(sessions[:-1], viewers)
         pairs = sessions.sum() * self._feed.slots
         with np.errstate(invalid="ignore"):
             seen_rate = (bought * seen).sum() / viewers.sum()
             unseen_rate = (bought * (1 - seen)).sum() / (pairs - viewers.sum())
             means = {
                 "effect": effect.sum() / pairs,
-                "margin_effect": weight @ ((effect * seen).sum(axis=0) / viewers.clip(1)) / weight.sum(),
+                "margin_effect": weight @ ratio((effect * seen).sum(axis=0), viewers, 0) / weight.sum(),
                 "naive_effect": seen_rate - unseen_rate,
                 "p_control": control.sum() / pairs,
             }

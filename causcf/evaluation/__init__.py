@@ -1,0 +1,1 @@
+"""How large the effect is, and how well a model measures and ranks it."""

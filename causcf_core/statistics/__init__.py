@@ -1,0 +1,1 @@
+"""Estimators as pure NumPy and SciPy functions, one idea a module."""
