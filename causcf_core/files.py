@@ -34,10 +34,14 @@ def exists(path: str) -> bool:
     return info(path).type != fs.FileType.NotFound
 
 
-def list_names(folder: str) -> list[str]:
-    """The names directly inside `folder`, sorted; none if it does not exist."""
+def list_entries(folder: str) -> list[fs.FileInfo]:
+    """What is directly inside `folder`, sorted by name; nothing if it does not exist."""
     system, inner = locate(folder)
-    return sorted(entry.base_name for entry in system.get_file_info(fs.FileSelector(inner, True)))
+    return sorted(system.get_file_info(fs.FileSelector(inner, True)), key=lambda entry: entry.base_name)
+
+
+def list_names(folder: str) -> list[str]:
+    return [entry.base_name for entry in list_entries(folder)]
 
 
 def make_folder(folder: str) -> None:
@@ -53,6 +57,13 @@ def remove(path: str) -> None:
         system.delete_dir(inner)
     elif kind == fs.FileType.File:
         system.delete_file(inner)
+
+
+def move(source: str, target: str) -> None:
+    """Moves one file within its file system."""
+    make_folder(posixpath.dirname(target))
+    system, inner = locate(source)
+    system.move(inner, locate(target)[1])
 
 
 def open_input(path: str) -> pa.NativeFile:

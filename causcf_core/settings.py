@@ -65,6 +65,10 @@ class Logs(Section, frozen=True):
     grid: bool = False
     leave_offset: Annotated[int, Field(ge=-1000, le=1000, strict=True)] = 0
     categorical: tuple[str, ...] = ()
+    lists: tuple[str, ...] = ()  # feature columns whose cells are values separated by "|", ";" or ","
+    ignore: tuple[str, ...] = ()  # columns of users or items that are not features
+    decimal: Literal[".", ","] | None = None  # needed only where a text file leaves it ambiguous
+    day_first: bool | None = None  # the same, for dates such as 01/02/2026
     columns: dict[TableName, dict[str, str]] = {}
 
     @model_validator(mode="after")
@@ -106,6 +110,9 @@ class Job(Section, frozen=True):
     @property
     def records(self) -> str:
         return files.join(self.output, "records")
+
+    def with_model(self, name: str | None) -> Self:
+        return self.model_copy(update={"train": self.train.model_copy(update={"model": name or self.train.model})})
 
     def model_folder(self, name: str) -> str:
         return files.join(self.output, "models", name)
