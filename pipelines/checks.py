@@ -1,0 +1,100 @@
+"""Judging the totals of each step, and choosing the test days from them."""
+
+from causcf_core import files
+from causcf_core.errors import InputError
+from causcf_core.tables.logs import given_tables
+from causcf_core.tables.source import empty_table
+from causcf_core.tables.times import DAY, to_datetime, to_microseconds
+from pipelines.context import Context
+from pipelines.tally import Tally
+
+_MOST_REJECTED_PERCENT = 1
+_FEWEST_SESSIONS_TO_SPLIT_A_DAY = 100
+
+
+def spell_time(microseconds: int) -> str:
+    try:
+        return f"{to_datetime(microseconds):%Y-%m-%dT%H:%M:%SZ}"
+    except OverflowError:
+        return f"{microseconds} microseconds from 1970"
+
+
+def _span(tally: Tally, key: str) -> str:
+    return f"from {spell_time(tally.least[key])} to {spell_time(tally.most[key])}"
+
+
+def check_tables(tally: Tally, context: Context) -> None:
+    for table in given_tables(context.logs):
+        rows, reasons = tally.sums["rows", table], tally.under("rejected", table)
+        rejected = sum(reasons.values())
+        if not rows:
+            raise empty_table(getattr(context.logs, table), table)
+        if rejected * 100 > rows * _MOST_REJECTED_PERCENT:
+            commonest = sorted(reasons, key=reasons.__getitem__, reverse=True)[:3]
+            lines = [
+                f"  {reasons[reason]:,} like {tally.least['example', table, reason]}" for reason in commonest
+            ]
+            raise InputError(
+                f"{rejected:,} of the {rows:,} rows of {table} cannot be used, which is over "
+                f"{_MOST_REJECTED_PERCENT}%:\n"
+                + "\n".join(lines)
+                + "\nCorrect or remove them. They are listed in "
+                f"{files.join(context.workspace.output, 'rejected')}."
+            )
+
+
+def choose_test_from(tally: Tally, context: Context) -> int:
+    check_tables(tally, context)
+    logs, sessions = context.logs, tally.sums["usable", "sessions"]
+    if not sessions and (unmatched := tally.sums["left_out", "no_leave_row"]):
+        raise InputError(
+            f"{logs.leaves}: none of the {unmatched:,} sessions with a complete window has a row here. "
+            f"Check that session_id is written as in {logs.exposures}."
+        )
+    if not sessions:
+        raise InputError(
+            f"{logs.exposures}: every session's window ends after purchases_until "
+            f"({spell_time(to_microseconds(logs.purchases_until))}); the first session is at "
+            f"{spell_time(tally.least['logged'])}. Correct purchases_until, or shorten the window."
+        )
+    if logs.test_from:
+        return to_microseconds(logs.test_from)
+    first, last = tally.least["usable time"], tally.most["usable time"]
+    last_day = last // DAY * DAY
+    if first < last_day:
+        return last_day
+    # Holding out the only day would leave nothing to train on.
+    if sessions >= _FEWEST_SESSIONS_TO_SPLIT_A_DAY and first < last:
+        return last - (last - first) // 5
+    return last_day + DAY
+
+
+def check_pairs(tally: Tally, control: int, treated: int, test_from: int, context: Context) -> None:
+    check_tables(tally, context)
+    logs = context.logs
+    if not tally.sums["train", "pairs"]:
+        raise InputError(
+            f"No session is left to train on before test_from ({spell_time(test_from)}). Usable sessions run "
+            f"{_span(tally, 'usable time')}. Set a later logs.test_from, or add earlier logs."
+        )
+    if not (control and treated):
+        arm, state = ("control", "seen") if treated else ("treated", "unseen")
+        fix = (
+            f"Check leave_position in {logs.leaves} against the positions, which run from "
+            f"{tally.least['position']} to {tally.most['position']}."
+            if logs.leaves
+            else f"Check the `exposed` column of {logs.exposures}."
+        )
+        raise InputError(
+            f"There are no {arm} pairs on the training days: all {control + treated:,} slots were {state}. {fix} "
+            "The logs must hold every slot served, seen or not."
+        )
+    if not tally.sums["with_leave_row", "purchased"]:
+        found = "No row has a positive quantity."
+        if "purchase time" in tally.least:
+            found = (
+                f"Purchases have (user_id, item_id) like {tally.least['purchase ids']} and run "
+                f"{_span(tally, 'purchase time')}; pairs are like {tally.least['pair ids']} and run "
+                f"{_span(tally, 'usable time')}. Check that ids and times are written alike, and the window."
+            )
+        raise InputError(f"{logs.purchases}: no purchase matches any pair. {found}")

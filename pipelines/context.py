@@ -1,0 +1,60 @@
+"""What every task of one run knows."""
+
+from dataclasses import dataclass
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from causcf_core.settings import Logs
+from causcf_core.tables.pieces import describe_rejected, rejected_rows, shown
+from causcf_core.tables.times import MICROSECOND
+from causcf_core.tables.versions import ALWAYS, sort_versions
+from pipelines.plan import Sizes
+from pipelines.spill import Buckets
+from pipelines.tally import Tally
+from pipelines.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Context:
+    logs: Logs
+    sizes: Sizes
+    workspace: Workspace
+    buckets: Buckets
+    fingerprint: str
+    level: str | None  # the column that `item_level` names
+    features: dict[str, pa.Schema]  # as read, for "users" and "items"
+    untyped: frozenset[str]
+
+    @property
+    def window(self) -> int:
+        return self.logs.window // MICROSECOND
+
+    def reject(self, table: str, task: str, rows: pa.Table, tally: Tally) -> None:
+        """Counts and keeps rows that cannot be used, given as `rejected_rows`."""
+        for group in pc.value_counts(rows["reason"]).to_pylist():
+            tally.sums["rejected", table, group["values"]] += group["counts"]
+            first = pc.index(rows["reason"], group["values"]).as_py()
+            tally.note(
+                ("example", table, group["values"]), describe_rejected(rows.slice(first, 1).to_pylist()[0])
+            )
+        self.workspace.write_rejected(f"{table}-{task}", rows)
+
+    def reject_joined(self, table: str, task: str, reason: str, rows: pa.Table, tally: Tally) -> None:
+        """The same for rows that only fail beside others. Their first column is the value at fault."""
+        cells = {name: rows[name] for name in rows.column_names}
+        self.reject(
+            table, task, rejected_rows(reason, getattr(self.logs, table), None, shown(rows[0]), cells), tally
+        )
+
+    def sort_versions(self, table: str, task: str, rows: pa.Table, tally: Tally) -> pa.Table:
+        """The users or items in `rows`, sorted, less the rows that contradict each other."""
+        key = rows.column_names[0]
+        usable, conflicting = sort_versions(rows, key)
+        if len(conflicting):
+            reason = f"rows differ but have the same {key} and valid_from"
+            place = conflicting.column_names.index("valid_from")
+            times = conflicting["valid_from"]
+            times = pc.if_else(pc.equal(times, ALWAYS), None, times).cast(pa.timestamp("us"))
+            self.reject_joined(table, task, reason, conflicting.set_column(place, "valid_from", times), tally)
+        return usable

@@ -1,0 +1,119 @@
+"""All that is checked and decided before Beam starts: files, headers, and how the work is cut up."""
+
+import math
+from dataclasses import dataclass
+
+from causcf_core.errors import InputError, suggest
+from causcf_core.settings import Logs, TableName
+from causcf_core.tables import Source, open_log
+from causcf_core.tables.columns import find_header, fold, is_among
+from causcf_core.tables.formats import BATCH_CELLS
+from causcf_core.tables.logs import given_tables
+from causcf_core.tables.pieces import Piece
+from causcf_core.tables.values import TEXT_LIST
+
+_BUCKET_CELLS = 10_000_000  # two million slots
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """How the work is cut up. The content of the records does not depend on it."""
+
+    buckets: int | None = None  # by default, from the size of the logs
+    fan_out: int = 256
+    task_cells: int = BATCH_CELLS
+    shard_pairs: int = 250_000
+    sampled_users: int = 200_000  # the most that vocabularies and scaling are taken from
+
+
+@dataclass(frozen=True)
+class ReadTask:
+    table: TableName
+    name: str
+    pieces: tuple[Piece, ...]
+
+
+def open_logs(logs: Logs) -> dict[TableName, Source]:
+    sources = {name: open_log(logs, name) for name in given_tables(logs)}
+    _check_treatment(logs, sources["exposures"])
+    _check_features(logs, sources)
+    return sources
+
+
+def level_column(logs: Logs, sources: dict[TableName, Source]) -> str | None:
+    """The column of the items table that `item_level` names."""
+    if not logs.item_level:
+        return None
+    items = sources["items"]
+    name = find_header(logs.item_level, items.features.names, items.location)
+    if name is None:
+        offer = suggest(logs.item_level, items.features.names) if items.features else "It has only ids."
+        raise InputError(
+            f"{items.location}: item_level = {logs.item_level!r} is not a feature column. {offer}"
+        )
+    if items.features.field(name).type == TEXT_LIST:
+        raise InputError(
+            f"{items.location}: item_level {name!r} holds lists. Choose a column with one value an item."
+        )
+    return name
+
+
+def _check_treatment(logs: Logs, exposures: Source) -> None:
+    if logs.leaves and "exposed" in exposures.names:
+        raise InputError(
+            f"{exposures.location} has an `exposed` column, and logs.leaves is set too. Both say which slots "
+            "were seen, so remove one."
+        )
+    for piece in () if logs.leaves else exposures.pieces:
+        if "exposed" not in piece.headers:
+            raise InputError(
+                f"{piece.file.path}: nothing says which slots were seen. Set logs.leaves to a table of leave "
+                "positions, or add an `exposed` column of 0 and 1."
+            )
+
+
+def _check_features(logs: Logs, sources: dict[TableName, Source]) -> None:
+    names = {table: source.features.names for table, source in sources.items() if table in ("users", "items")}
+    level = level_column(logs, sources)
+    for table, features in names.items():
+        for name in features:
+            is_shared = table == "items" and name != level and name in names.get("users", ())
+            if is_shared or name in ("user_id", "item_id"):
+                clash = (
+                    f"a feature in {logs.users} too" if is_shared else "the name of one of the model's ids"
+                )
+                raise InputError(
+                    f"{sources[table].location}: the feature {name!r} is {clash}. Rename it with "
+                    f'{table[:-1]}_{name} = "{name}" under [logs.columns.{table}], or list it in logs.ignore.'
+                )
+    known = [name for features in names.values() for name in features]
+    for setting in ("categorical", "lists"):
+        for name in getattr(logs, setting):
+            if not is_among(name, known):
+                offer = suggest(fold(name), known) if known else "The job has no features."
+                raise InputError(f"logs.{setting}: {name!r} is not a feature of users or items. {offer}")
+
+
+def _cells(piece: Piece) -> int:
+    return piece.part.rows * len(piece.headers)
+
+
+def count_buckets(sources: dict[TableName, Source], workers: int) -> int:
+    cells = sum(
+        _cells(piece) for name, source in sources.items() if name != "items" for piece in source.pieces
+    )
+    return math.ceil(cells / _BUCKET_CELLS / workers) * workers
+
+
+def plan_reading(sources: dict[TableName, Source], task_cells: int) -> list[ReadTask]:
+    """Small files share a task. The largest tasks come first, since workers take them in turn."""
+    groups: dict[tuple[TableName, int], list[Piece]] = {}
+    for table, source in sources.items():
+        number = cells = 0
+        for piece in source.pieces:
+            if cells and cells + _cells(piece) > task_cells:
+                number, cells = number + 1, 0
+            groups.setdefault((table, number), []).append(piece)
+            cells += _cells(piece)
+    tasks = [ReadTask(table, f"{number:05}", tuple(pieces)) for (table, number), pieces in groups.items()]
+    return sorted(tasks, key=lambda task: -sum(map(_cells, task.pieces)))
