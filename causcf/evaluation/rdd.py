@@ -94,14 +94,15 @@ def measure(
             summary=rdd_summary.not_estimable(after.obstacle() or "they are too few"), **figures
         )
 
-    unseen_rate, profile = margin.average(margin.unseen_rates)[0], window.profile(margin)
-    size = rdd_checks.yardstick(estimate.value, unseen_rate)
-    position_check, offset = rdd_checks.check_leave_position(profile, size, leave_rows.offset)
+    profile = window.profile(margin)
+    yardstick = rdd_checks.Yardstick.of(estimate, margin.average(margin.seen_rates)[0])
+    position_check, offset = rdd_checks.check_leave_position(profile, yardstick, leave_rows.offset)
     checks = [
         position_check,
-        rdd_checks.check_lost_leave_rows(leave_rows.kept, leave_rows.lost, size),
-        rdd_checks.check_placebo_cutoffs(profile, size),
-        rdd_checks.check_earlier_purchases(before, size),
+        rdd_checks.check_lost_leave_rows(leave_rows.kept, leave_rows.lost, yardstick),
+        rdd_checks.check_placebo_cutoffs(profile, yardstick),
+        rdd_checks.check_earlier_purchases(before, yardstick),
+        rdd_checks.check_sample_size(after),
     ]
     if items:
         figures |= _study_items(shards, slots, margin, estimate, items, user_vectors)
@@ -111,14 +112,14 @@ def measure(
         low=estimate.low,
         high=estimate.high,
         error=estimate.error,
-        verdict=rdd_checks.verdict(checks, estimate, size),
+        verdict=rdd_checks.verdict(checks, estimate, yardstick),
         summary="",
         checks=tuple(checks),
         detectable_effect=max(
             rdd_checks.detectable(estimate.error), *(check.detectable or 0 for check in checks)
         ),
         suggested_leave_offset=offset,
-        unseen_rate=unseen_rate,
+        unseen_rate=margin.average(margin.unseen_rates)[0],
         fixed_effects=summarize(fixed_effects),
         found_gap=summarize(fixed_effects - margin.effect),
         ran_out_share=after.sessions[0, 1].sum() / after.sessions.sum(),

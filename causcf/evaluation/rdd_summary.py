@@ -28,7 +28,7 @@ def in_words(result: Discontinuity) -> str:
     else:
         smallest = _points(result.detectable_effect).lstrip("+")
         sentences.append(
-            f"No check failed, but these logs can only confirm an effect of {smallest} points or more."
+            f"No check failed, but these logs can only confirm an effect well above {smallest} points."
         )
     if result.found_gap and result.found_gap.low > 0:
         sentences.append(
