@@ -1,1 +1,8 @@
-"""Measure what recommendations cause, and rank by it."""
+"""Measure what recommendations cause, and rank by it. Each verb takes a job file's path, like its command."""
+
+from causcf.examples import demo, simulate
+from causcf.scoring import score
+from causcf.stages import prepare, rdd, run, train
+from causcf_core.errors import InputError, RunError
+
+__all__ = ["InputError", "RunError", "demo", "prepare", "rdd", "run", "score", "simulate", "train"]

@@ -1,7 +1,9 @@
 """The two kinds of failure that are reported without a traceback."""
 
 import difflib
-from collections.abc import Iterable
+import sys
+import traceback
+from collections.abc import Callable, Iterable
 
 
 class InputError(Exception):
@@ -10,6 +12,25 @@ class InputError(Exception):
 
 class RunError(Exception):
     """A stage failed for a reason other than its input. Exit code 1."""
+
+
+def exit_code(action: Callable[[], object]) -> int:
+    """Runs a command's work, reports any failure on stderr, and returns the code to exit with."""
+    try:
+        action()
+    except (InputError, RunError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except Exception:
+        traceback.print_exc()
+        return 1
+    return 0
+
+
+def raise_for_code(code: int, message: str) -> None:
+    """The inverse of `exit_code`, for work that ran in another process."""
+    if code:
+        raise (InputError if code == 2 else RunError)(message)
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

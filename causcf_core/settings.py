@@ -112,7 +112,9 @@ class Job(Section, frozen=True):
         return files.join(self.output, "records")
 
     def with_model(self, name: str | None) -> Self:
-        return self.model_copy(update={"train": self.train.model_copy(update={"model": name or self.train.model})})
+        return self.model_copy(
+            update={"train": self.train.model_copy(update={"model": name or self.train.model})}
+        )
 
     def model_folder(self, name: str) -> str:
         return files.join(self.output, "models", name)

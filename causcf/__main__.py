@@ -1,0 +1,3 @@
+from causcf.cli import main
+
+main()

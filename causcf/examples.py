@@ -1,0 +1,68 @@
+"""`causcf simulate` and `causcf demo`: logs to try the product on."""
+
+import json
+import os
+from typing import Any
+
+import pydantic
+
+from causcf import stages
+from causcf_core import files, progress
+from causcf_core.errors import InputError, suggest
+from causcf_core.settings import explain
+
+DEMOS = ("feed", "completejourney")
+_MARKER = ".causcf-example"
+_TABLES = ("exposures", "leaves", "purchases", "users", "items", "truth")
+_WRITTEN = ("job.toml", "truth.json", *(f"{table}.parquet" for table in _TABLES))
+
+
+def simulate(folder: str | os.PathLike[str], **settings: Any) -> str:
+    """Writes a simulated feed's logs, true effects and job file, and returns the job file's path.
+
+    `settings` are the fields of `causcf.datasets.feed.Feed`.
+    """
+    from causcf.datasets import feed
+
+    try:
+        chosen = feed.Feed(**settings)
+    except pydantic.ValidationError as error:
+        raise InputError(explain(error, "simulate")) from None
+    return feed.simulate(_claim(folder), chosen)
+
+
+def demo(data: str = "feed", out: str | os.PathLike[str] | None = None) -> str:
+    """Writes example logs, runs the whole job on a local cluster, and returns the findings as text."""
+    from causcf.datasets import completejourney, feed
+    from deploy import namespace
+
+    if data not in DEMOS:
+        raise InputError(f"There is no demo named {data!r}. {suggest(data, DEMOS)}")
+    folder = _claim(out or files.join("causcf-demo", data))
+    progress.say(f"Writing logs to {folder}")
+    job = feed.simulate(folder, feed.DEMO) if data == "feed" else completejourney.write_logs(folder)
+
+    workers: int | None = 2
+    if reason := namespace.obstacle(folder):
+        progress.say(f"Training in one process, as a cluster's ports could not be kept private ({reason}).")
+        workers = None
+    stages.run(job, workers, restart=True)
+    return ""
+
+
+def _claim(folder: str | os.PathLike[str]) -> str:
+    """Clears the folder of earlier example logs. A user's own logs have the same names, and are never touched."""
+    folder = os.fspath(folder)
+    try:
+        present = files.list_names(folder)
+        clashes = [name for name in _WRITTEN if name in present]
+        if clashes and _MARKER not in present:
+            raise InputError(f"{files.join(folder, clashes[0])} would be overwritten. Choose another folder.")
+        for name in clashes:
+            files.remove(files.join(folder, name))
+        files.write_atomic(
+            files.join(folder, _MARKER), "causcf may overwrite the example logs in this folder.\n"
+        )
+    except OSError as error:
+        raise InputError(f"Cannot write to {folder}: {error}") from None
+    return folder

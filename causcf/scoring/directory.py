@@ -1,0 +1,72 @@
+"""The features of users and items, by id, as an export takes them."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from causcf_core.errors import InputError
+from causcf_core.exports import Card
+from causcf_core.features import conform
+from causcf_core.records.items import read_items
+from causcf_core.records.manifest import Features, read_manifest
+from causcf_core.settings import Job, TableName
+from causcf_core.tables import Versions, open_log, sort_versions, take_rows
+
+
+class Found(NamedTuple):
+    ids: pa.Array  # one for each distinct version asked for
+    features: pa.Table
+    row: np.ndarray  # for each id asked for, its place in the two above
+
+
+class Directory:
+    """A table sorted by id and `valid_from`. An id that it lacks has all its features missing."""
+
+    def __init__(self, ids: pa.Array | pa.ChunkedArray, valid_from: np.ndarray, features: pa.Table) -> None:
+        self._versions, self._features = Versions(ids, valid_from), features
+        self.ids = self._versions.ids
+
+    def find(self, ids: pa.Array, times: np.ndarray | None = None) -> Found:
+        """The versions in force at those times, or the latest."""
+        codes = pc.dictionary_encode(ids)
+        distinct, row = codes.dictionary, codes.indices.to_numpy()
+        if times is None:
+            return Found(distinct, take_rows(self._features, self._versions.rows(distinct)), row)
+        versions = self._versions.rows(ids, times)
+        keys = row.astype(np.int64) << 32 | (versions + 1)
+        _, first, row = np.unique(keys, return_index=True, return_inverse=True)
+        return Found(ids.take(first), take_rows(self._features, versions[first]), row)
+
+
+def read_users(job: Job, card: Card) -> Directory:
+    return _read(job, "users", "user_id", card.user_features)
+
+
+def read_catalogue(job: Job, card: Card) -> Directory:
+    """Today's items table, so that new items can be scored. With `item_level`, the levels as prepared."""
+    if not card.item_level:
+        return _read(job, "items", "item_id", card.item_features)
+    manifest = read_manifest(job.records)
+    if manifest.item_level != card.item_level:
+        raise InputError(
+            f"The model was trained with item_level = {card.item_level!r}. Run `causcf run` again."
+        )
+    items = read_items(job.records, manifest)
+    return Directory(items.item_id, items.valid_from, conform(items.features, card.item_features))
+
+
+def _read(job: Job, name: TableName, key: str, features: Features) -> Directory:
+    if not getattr(job.logs, name):
+        if features.names:
+            raise InputError(f"The model uses features of {name}, so `{name}` must be set under [logs].")
+        return Directory(pa.array([], pa.string()), np.empty(0, np.int64), pa.table({}))
+    source = open_log(job.logs, name)
+    if absent := [feature for feature in features.names if feature not in source.names]:
+        raise InputError(
+            f"{source.location}: no column {absent[0]!r}, which the model was trained on. "
+            "Restore it, or run `causcf run` again."
+        )
+    table, _ = sort_versions(source.read(skip_unusable=True), key)
+    return Directory(table[key], table["valid_from"].to_numpy(), conform(table, features))

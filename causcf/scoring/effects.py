@@ -1,0 +1,90 @@
+"""Scores pairs, or ranks items, a batch at a time."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from causcf.scoring.directory import read_catalogue, read_users
+from causcf_core import exports, files
+from causcf_core.records.manifest import Features, manifest_path, read_manifest
+from causcf_core.records.shards import read_shard
+from causcf_core.settings import Job
+
+if TYPE_CHECKING:
+    from trainer.scoring import Effects, Scorer
+
+_ROWS_PER_BATCH = 1_000_000
+_USERS_PER_BATCH = 50_000
+
+
+class JobScorer:
+    """The latest export of the job's model, with the job's users and items."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._export = exports.latest_export(job, job.train.model)
+        card = exports.read_card(self._export)
+        self._users, self._items = read_users(job, card), read_catalogue(job, card)
+
+    @cached_property
+    def _scorer(self) -> "Scorer":
+        from trainer.scoring import Scorer
+
+        return Scorer(self._export)
+
+    def pairs(self, pairs: pa.Table) -> pa.Table:
+        """In the order given. With a `timestamp` column, features are those in force at that time."""
+        user_id, item_id = pairs["user_id"].combine_chunks(), pairs["item_id"].combine_chunks()
+        times = pairs["timestamp"].to_numpy() if "timestamp" in pairs.column_names else None
+        users, items = self._users.find(user_id, times), self._items.find(item_id, times)
+        user_vectors = self._scorer.user_vectors(users.ids, users.features)
+        item_vectors, supported = self._scorer.item_vectors(items.ids, items.features)
+        effects = self._scorer.effects(user_vectors, item_vectors, users.row, items.row)
+        return _table(user_id, item_id, effects, supported[items.row])
+
+    def top_of_shared(self, count: int, item_id: pa.Array | None) -> Iterator[pa.Table]:
+        """Every user's best among these items, or among all known items."""
+        if item_id is None:
+            item_id = pa.concat_arrays([self._items.ids, self._scorer.known_items()])
+        items = self._items.find(_sorted_distinct(item_id))
+        item_vectors, supported = self._scorer.item_vectors(items.ids, items.features)
+        count = min(count, len(items.ids))
+        everyone, size = self._known_users(), min(max(1, _ROWS_PER_BATCH // count), _USERS_PER_BATCH)
+        for start in range(0, len(everyone), size):
+            users = self._users.find(everyone[start : start + size])
+            user_vectors = self._scorer.user_vectors(users.ids, users.features)
+            best, effects = self._scorer.top(user_vectors, item_vectors, count)
+            user_row, rank = np.divmod(np.arange(best.size), count)
+            table = _table(
+                users.ids.take(user_row), items.ids.take(best.ravel()), effects, supported[best.ravel()]
+            )
+            yield table.append_column("rank", pa.array(rank + 1))
+
+    def top_of_own(self, count: int, candidates: pa.Table) -> pa.Table:
+        """Each listed user's best among the items listed for that user."""
+        scored = self.pairs(candidates.group_by(["user_id", "item_id"]).aggregate([]))
+        scored = scored.sort_by([("user_id", "ascending"), ("ite", "descending"), ("item_id", "ascending")])
+        user = pc.dictionary_encode(scored["user_id"].combine_chunks()).indices.to_numpy()
+        rank = np.arange(len(user)) - np.searchsorted(user, user) + 1
+        return scored.append_column("rank", pa.array(rank)).filter(rank <= count)
+
+    def _known_users(self) -> pa.Array:
+        """Those of the users table, and those who appear only in the logs."""
+        known, records = [self._users.ids], self._job.records
+        if not len(self._users.ids) or files.exists(manifest_path(records)):
+            for shard in read_manifest(records).shards:
+                known.append(pc.unique(read_shard(files.join(records, shard.path), Features()).user_id))
+        return _sorted_distinct(pa.concat_arrays(known))
+
+
+def _sorted_distinct(ids: pa.Array) -> pa.Array:
+    return pc.unique(ids).sort()
+
+
+def _table(user_id: pa.Array, item_id: pa.Array, effects: "Effects", supported: np.ndarray) -> pa.Table:
+    scores = {name: values.ravel() for name, values in effects._asdict().items()}
+    return pa.table({"user_id": user_id, "item_id": item_id, **scores, "supported": supported})

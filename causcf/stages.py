@@ -1,0 +1,139 @@
+"""The main job's stages. Each imports Beam or TensorFlow only once its input has been checked."""
+
+import contextlib
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from causcf_core import exports, files, locks, progress
+from causcf_core.errors import InputError, raise_for_code
+from causcf_core.records.manifest import Manifest, read_manifest
+from causcf_core.settings import Job, load_job
+from causcf_core.training_state import clear_state, read_state
+from trainer.models import check_name
+
+if TYPE_CHECKING:
+    from causcf.evaluation.rdd_result import Discontinuity
+
+JobFile = str | os.PathLike[str]
+
+
+def open_job(job: JobFile, model: str | None = None) -> Job:
+    settings = load_job(job).with_model(model)
+    check_name(settings.train.model)
+    return settings
+
+
+def prepare(job: JobFile, beam_flags: Sequence[str] = (), open_ports: bool = False) -> Manifest:
+    """Joins the logs into TFRecords with Apache Beam, and returns their manifest."""
+    from deploy import namespace
+    from pipelines.prepare import prepare
+    from pipelines.runner import opens_ports
+
+    settings = open_job(job)
+    if opens_ports(beam_flags) and not open_ports:
+        namespace.require("Omit --direct_running_mode", settings.output)
+        command = namespace.python("causcf", "prepare", os.fspath(job), "--open-ports", "--", *beam_flags)
+        raise_for_code(namespace.run(command), "`prepare` failed; see above.")
+        return read_manifest(settings.records)
+
+    progress.say("Joining the logs.")
+    with locks.hold(settings.output, "records"):
+        manifest = prepare(settings, beam_flags)
+    counts = manifest.counts
+    progress.say(
+        f"Prepared {counts.sessions:,} sessions: {counts.pairs:,} pairs, "
+        f"{counts.treated:,} treated, {counts.purchased:,} purchased."
+    )
+    return manifest
+
+
+def rdd(job: JobFile) -> "Discontinuity":
+    """Measures the feed's effect by regression discontinuity, writes `rdd.json` and returns its content."""
+    settings = open_job(job)
+    from causcf.evaluation.rdd import rdd
+
+    with locks.hold(settings.output, "records", shared=True):
+        return rdd(settings)
+
+
+def train(
+    job: JobFile,
+    model: str | None = None,
+    workers: int | None = None,
+    ps: int | None = None,
+    restart: bool = False,
+    open_ports: bool = False,
+) -> str:
+    """Trains a model and returns the folder of its export.
+
+    With `TF_CONFIG` set, this process plays that role. With `workers` or `ps` it starts a local cluster.
+    Otherwise it trains alone. An unfinished run resumes, unless `restart` discards it.
+    """
+    settings = open_job(job, model)
+    name = settings.train.model
+    local_cluster = workers is not None or ps is not None
+    if os.environ.get("TF_CONFIG"):
+        if local_cluster or restart:
+            raise InputError(
+                "TF_CONFIG makes this process one role of a cluster: omit --workers, --ps and --restart."
+            )
+        from trainer.task import play_role
+
+        return play_role(settings)
+
+    manifest = read_manifest(settings.records)
+    with locks.hold(settings.model_folder(name), "model"):
+        if restart:
+            clear_state(settings)
+        read_state(settings, manifest)
+    if local_cluster:
+        from deploy.local import train_locally
+
+        logs = files.join(settings.model_folder(name), "logs")
+        train_locally(
+            os.fspath(job), name, logs, 1 if workers is None else workers, 1 if ps is None else ps, open_ports
+        )
+        return exports.latest_export(settings, name)
+
+    from trainer import chief, executors
+
+    return chief.train(settings, executors.InProcess())
+
+
+def run(
+    job: JobFile,
+    workers: int | None = None,
+    ps: int | None = None,
+    restart: bool = False,
+    open_ports: bool = False,
+) -> None:
+    """`prepare`, `train` and `evaluate`, less any stage whose inputs and settings have not changed."""
+    settings = open_job(job)
+    if _records_are_current(settings):
+        progress.say("The records are up to date.")
+    else:
+        prepare(job)
+    if _export_is_current(settings) and not restart:
+        progress.say("The model is up to date.")
+    else:
+        train(job, None, workers, ps, restart, open_ports)
+
+
+def _records_are_current(job: Job) -> bool:
+    from causcf_core.tables import fingerprint
+
+    with contextlib.suppress(InputError):
+        manifest = read_manifest(job.records)
+        paths = [manifest.items, *(shard.path for shard in manifest.shards)]
+        whole = all(files.exists(files.join(job.records, path)) for path in paths)
+        return whole and manifest.fingerprint == fingerprint(job.logs)
+    return False
+
+
+def _export_is_current(job: Job) -> bool:
+    with contextlib.suppress(InputError):
+        card = exports.read_card(exports.latest_export(job, job.train.model))
+        same_records = card.records_fingerprint == read_manifest(job.records).fingerprint
+        return same_records and card.settings == job.train.model_dump(mode="json")
+    return False

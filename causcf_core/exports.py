@@ -1,0 +1,56 @@
+"""Where a model's exports lie, and the card that describes each one."""
+
+import pydantic
+
+from causcf_core import files
+from causcf_core.errors import InputError
+from causcf_core.records.manifest import Features
+from causcf_core.settings import Job
+from causcf_core.training_state import Epoch
+
+FORMAT_VERSION = 1
+
+
+class Card(pydantic.BaseModel, frozen=True):
+    """`assets.extra/card.json` in an export: enough to feed it when the records have changed or gone."""
+
+    format_version: int = FORMAT_VERSION
+    model: str
+    records_fingerprint: str
+    settings: dict[str, object]  # the [train] section
+    user_features: Features
+    item_features: Features
+    item_level: str | None
+    uses_positions: bool
+    epochs: tuple[Epoch, ...]
+    best_epoch: int
+
+
+def export_folder(job: Job, model: str) -> str:
+    return files.join(job.model_folder(model), "export")
+
+
+def versions(job: Job, model: str) -> list[int]:
+    return sorted(int(name) for name in files.list_names(export_folder(job, model)) if name.isdecimal())
+
+
+def latest_export(job: Job, model: str) -> str:
+    if not (found := versions(job, model)):
+        raise InputError(
+            f"{export_folder(job, model)} holds no export. Run `causcf train --model {model}` first."
+        )
+    return files.join(export_folder(job, model), str(found[-1]))
+
+
+def card_path(export: str) -> str:
+    return files.join(export, "assets.extra", "card.json")
+
+
+def read_card(export: str) -> Card:
+    try:
+        card = Card.model_validate_json(files.read_bytes(card_path(export)))
+    except (OSError, pydantic.ValidationError):
+        raise InputError(f"{card_path(export)} is missing or damaged. Run `causcf train` again.") from None
+    if card.format_version > FORMAT_VERSION:
+        raise InputError(f"{export} was written by a later causcf. Upgrade, or run `causcf train` again.")
+    return card

@@ -1,0 +1,86 @@
+"""How far an unfinished training run has come. It is saved beside the checkpoints that it names."""
+
+import hashlib
+import math
+
+import pydantic
+
+from causcf_core import files
+from causcf_core.errors import InputError
+from causcf_core.records.manifest import Manifest
+from causcf_core.settings import Job
+
+FORMAT_VERSION = 1
+
+
+class Epoch(pydantic.BaseModel, frozen=True):
+    training_loss: float  # per pair
+    validation_loss: float
+    sessions: int  # read for training
+    pairs: int
+    seconds: float
+
+
+class Sums(pydantic.BaseModel):
+    """Of the epoch under way."""
+
+    shards: int = 0
+    sessions: int = 0
+    pairs: int = 0
+    loss: float = 0.0
+    seconds: float = 0.0
+
+
+class TrainingState(pydantic.BaseModel):
+    format_version: int = FORMAT_VERSION
+    identity: str
+    epochs: list[Epoch] = []
+    current: Sums = Sums()
+    latest: str | None = None  # checkpoint names
+    best: str | None = None
+
+    @property
+    def best_epoch(self) -> int:
+        """Counted from 1; 0 before the first has ended."""
+        losses = [math.inf, *(epoch.validation_loss for epoch in self.epochs)]
+        return losses.index(min(losses))
+
+
+def identity(job: Job, manifest: Manifest) -> str:
+    """Equal for runs that may continue one another. `epochs` and `patience` only say when to stop."""
+    settings = job.train.model_dump_json(exclude={"epochs", "patience"}, exclude_defaults=True)
+    return hashlib.sha256(f"{manifest.fingerprint} {settings}".encode()).hexdigest()
+
+
+def checkpoint_folder(job: Job) -> str:
+    return files.join(job.model_folder(job.train.model), "checkpoints")
+
+
+def _path(job: Job) -> str:
+    return files.join(checkpoint_folder(job), "state.json")
+
+
+def write_state(job: Job, state: TrainingState) -> None:
+    files.write_atomic(_path(job), state.model_dump_json(indent=1))
+
+
+def clear_state(job: Job) -> None:
+    files.remove(_path(job))  # first, so that it never names a checkpoint that is gone
+    files.remove(checkpoint_folder(job))
+
+
+def read_state(job: Job, manifest: Manifest) -> TrainingState:
+    """The state to resume from, or a fresh one. Refuses a checkpoint of other data or settings."""
+    fresh = TrainingState(identity=identity(job, manifest))
+    if not files.exists(_path(job)):
+        return fresh
+    try:
+        state = TrainingState.model_validate_json(files.read_bytes(_path(job)))
+    except pydantic.ValidationError:
+        raise InputError(f"{_path(job)} is damaged. Pass --restart to train afresh.") from None
+    if state.identity != fresh.identity or state.format_version > FORMAT_VERSION:
+        raise InputError(
+            f"{checkpoint_folder(job)} holds an unfinished run with other data or [train] settings. "
+            "Restore them to resume it, or pass --restart to discard it."
+        )
+    return state

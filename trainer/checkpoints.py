@@ -1,0 +1,31 @@
+"""Weights and Adagrad's accumulators on disk. They restore onto any number of servers."""
+
+import uuid
+
+import tensorflow as tf
+
+from causcf_core import files
+from causcf_core.settings import Job
+from causcf_core.training_state import TrainingState, checkpoint_folder, write_state
+from trainer.models.base import EffectModel
+
+
+class Checkpoints:
+    def __init__(self, job: Job, model: EffectModel) -> None:
+        self._job = job
+        self._folder = checkpoint_folder(job)
+        self._checkpoint = tf.train.Checkpoint(model=model)
+
+    def save(self, state: TrainingState, best: bool = False) -> None:
+        """The state is written last and atomically, so an interruption leaves the previous one whole."""
+        state.latest = uuid.uuid4().hex[:12]
+        if best:
+            state.best = state.latest
+        self._checkpoint.write(files.join(self._folder, state.latest, "weights"))
+        write_state(self._job, state)
+        for name in set(files.list_names(self._folder)) - {state.latest, state.best, "state.json"}:
+            files.remove(files.join(self._folder, name))
+
+    def restore(self, name: str) -> None:
+        status = self._checkpoint.read(files.join(self._folder, name, "weights"))
+        status.expect_partial().assert_existing_objects_matched()

@@ -1,0 +1,29 @@
+"""A training run from records to export. Alone it does the work itself; on a cluster it directs it."""
+
+from causcf_core import locks, progress
+from causcf_core.settings import Job
+from causcf_core.training_state import clear_state, read_state
+from trainer.checkpoints import Checkpoints
+from trainer.data import Data
+from trainer.executors import Executor
+from trainer.export import export
+from trainer.loop import Loop, build_model
+
+
+def train(job: Job, executor: Executor) -> str:
+    """Resumes an unfinished run if there is one. Returns the export's folder."""
+    name = job.train.model
+    with locks.hold(job.output, "records", shared=True), locks.hold(job.model_folder(name), "model"):
+        data = Data(job.records)
+        state = read_state(job, data.manifest)
+        Loop(job, data, executor, state).run()
+
+        # A fresh model has whole local variables and no optimiser, which an export must not carry.
+        model = build_model(data, job.train)
+        assert state.best
+        Checkpoints(job, model).restore(state.best)
+        model.calibrate(data)
+        folder = export(job, data, model, state)
+        clear_state(job)
+    progress.say(f"Exported epoch {state.best_epoch} of {name} to {folder}")
+    return folder

@@ -1,0 +1,89 @@
+"""Writes a SavedModel in TensorFlow Serving's layout. It appears whole or not at all."""
+
+import keyword
+import re
+from collections.abc import Iterable
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+
+from causcf_core import files
+from causcf_core.errors import RunError
+from causcf_core.exports import Card, card_path, export_folder, versions
+from causcf_core.settings import Job
+from causcf_core.training_state import TrainingState
+from trainer.data import Data
+from trainer.models.base import EffectModel
+from trainer.signatures import Servable, Signature
+
+
+def export(job: Job, data: Data, model: EffectModel, state: TrainingState) -> str:
+    """Returns the new version's folder."""
+    name, manifest = job.train.model, data.manifest
+    servable = Servable(model, data)
+    if not all(tf.reduce_all(tf.math.is_finite(v)) for v in servable.variables if v.dtype.is_floating):
+        raise RunError("The model's weights are not all finite, so nothing was exported.")
+
+    signatures = servable.signatures()
+    aliases = _aliases(column for _, specs in signatures.values() for column in specs)
+    root = tf.train.Checkpoint(weights=servable.variables)
+    partial = files.join(job.model_folder(name), ".export.partial")
+    files.remove(partial)
+    traced = {key: _trace(signature, aliases) for key, signature in signatures.items()}
+    tf.saved_model.save(
+        root, partial, traced, tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+    )
+    _restore_names(partial, {alias: column for column, alias in aliases.items() if alias != column})
+    card = Card(
+        model=name,
+        records_fingerprint=manifest.fingerprint,
+        settings=job.train.model_dump(mode="json"),
+        user_features=manifest.user_features,
+        item_features=manifest.item_features,
+        item_level=manifest.item_level,
+        uses_positions=model.uses_positions,
+        epochs=state.epochs,
+        best_epoch=state.best_epoch,
+    )
+    files.write_atomic(card_path(partial), card.model_dump_json())
+
+    version = files.join(export_folder(job, name), str(max(versions(job, name), default=0) + 1))
+    files.make_folder(export_folder(job, name))
+    tf.io.gfile.rename(partial, version)
+    return version
+
+
+def _trace(signature: Signature, aliases: dict[str, str]) -> Any:
+    function, specs = signature
+    named = {column: tf.TensorSpec.from_spec(spec, aliases[column]) for column, spec in specs.items()}
+    return tf.function(function, autograph=False).get_concrete_function(named)
+
+
+def _aliases(columns: Iterable[str]) -> dict[str, str]:
+    """TensorFlow traces only inputs that are named like Python arguments, and ignores their case."""
+    aliases: dict[str, str] = {}
+    for column in dict.fromkeys(columns):
+        alias = column
+        plain = re.fullmatch(r"[A-Za-z]\w*", column, re.ASCII) and not keyword.iskeyword(column)
+        while not plain or alias.lower() in {"self", *map(str.lower, aliases.values())}:
+            alias, plain = f"input_{len(aliases)}_{len(alias)}", True
+        aliases[column] = alias
+    return aliases
+
+
+def _restore_names(folder: str, columns: dict[str, str]) -> None:
+    """Puts the columns' own names back, both for servers and for `tf.saved_model.load`."""
+    if not columns:
+        return
+    path = files.join(folder, "saved_model.pb")
+    saved = SavedModel.FromString(files.read_bytes(path))
+    for signature in saved.meta_graphs[0].signature_def.values():
+        inputs = {columns.get(alias, alias): signature.inputs.pop(alias) for alias in list(signature.inputs)}
+        for column, tensor in inputs.items():
+            signature.inputs[column].CopyFrom(tensor)
+    for node in saved.meta_graphs[0].object_graph_def.nodes:
+        if arguments := node.bare_concrete_function.argument_keywords:
+            arguments[:] = [columns.get(alias, alias) for alias in arguments]
+    files.write_atomic(path, saved.SerializeToString())
+    files.remove(files.join(folder, "fingerprint.pb"))  # optional, and it describes the file as it was

@@ -1,0 +1,141 @@
+"""The one training loop, for a single process and for a cluster."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+import tf_keras as keras
+
+from causcf_core import files, progress
+from causcf_core.errors import RunError
+from causcf_core.records.manifest import Shard
+from causcf_core.settings import Job, Train
+from causcf_core.training_state import Epoch, Sums, TrainingState, clear_state
+from trainer.checkpoints import Checkpoints
+from trainer.data import Data
+from trainer.executors import Executor
+from trainer.inputs import SHARD_SIGNATURE, Batch, Reader
+from trainer.models import model_class
+from trainer.models.base import INITIAL_ACCUMULATOR, EffectModel
+
+_SHARDS_PER_ROUND = 32  # between checkpoints, at least
+_STEPS_PER_EXTRA_WORKER = 50
+_VALIDATION_BATCH_PAIRS = 65_536
+
+
+def build_model(data: Data, settings: Train) -> EffectModel:
+    """The model, with every variable created."""
+    model = model_class(settings.model)(data, settings)
+    model.user_vectors(data.user_encoder.encode(data.user_encoder.unknown()))
+    model.item_vectors(data.item_encoder.encode(data.item_encoder.unknown()))
+    return model
+
+
+class Loop:
+    def __init__(self, job: Job, data: Data, executor: Executor, state: TrainingState) -> None:
+        self._job, self._data, self._executor, self._state = job, data, executor, state
+        with executor.scope():
+            self.model = model = build_model(data, job.train)
+            self._reader = Reader(data)
+            model.optimizer = keras.optimizers.legacy.Adagrad(model.learning_rate, INITIAL_ACCUMULATOR)
+            # Accumulators that are made after a restore silently start afresh for sharded tables.
+            model.optimizer._create_all_weights(model.trainable_variables)
+        self._checkpoints = Checkpoints(job, model)
+        if state.latest:
+            self._checkpoints.restore(state.latest)
+            progress.say(f"Resuming in epoch {len(state.epochs) + 1}, after {state.current.shards} shards.")
+        else:
+            model.warm_up(data)
+        self._train = self._over_shard(lambda batch: model.train_step(batch)["loss"], model.batch_pairs)
+        self._validate = self._over_shard(model.compute_loss, _VALIDATION_BATCH_PAIRS)
+
+    def run(self) -> None:
+        """Trains until `epochs` or `patience` runs out. The state then names the best checkpoint."""
+        settings, state = self._job.train, self._state
+        logs = files.join(self._job.model_folder(settings.model), "tensorboard")
+        if not state.latest:
+            files.remove(logs)
+        summaries = tf.summary.create_file_writer(logs)
+        while len(state.epochs) < min(settings.epochs, state.best_epoch + settings.patience):
+            epoch = self._run_epoch()
+            with summaries.as_default(step=len(state.epochs)):
+                tf.summary.scalar("loss/training", epoch.training_loss)
+                tf.summary.scalar("loss/validation", epoch.validation_loss)
+                tf.summary.scalar("pairs_per_second", epoch.pairs / epoch.seconds)
+            summaries.flush()
+            progress.say(
+                f"Epoch {len(state.epochs)}: validation loss {epoch.validation_loss:.6f}, "
+                f"{epoch.pairs / epoch.seconds:,.0f} pairs/s"
+            )
+        summaries.close()
+
+    def _run_epoch(self) -> Epoch:
+        state, sums = self._state, self._state.current
+        random = np.random.default_rng([self._job.train.seed, len(state.epochs)])
+        shards = [self._data.train[index] for index in random.permutation(len(self._data.train))]
+        with progress.bars() as bars:
+            bar = bars.add_task(f"Epoch {len(state.epochs) + 1}", total=self._data.pairs)
+            while True:
+                started = time.monotonic()
+                size, at_once = self._plan_round()
+                for loss, sessions, pairs in self._map(self._train, shards[sums.shards :][:size], at_once):
+                    sums.shards += 1
+                    sums.sessions += int(sessions)
+                    sums.pairs += int(pairs)
+                    sums.loss += self._finite(loss)
+                    bars.update(bar, completed=sums.pairs)
+                sums.seconds += time.monotonic() - started
+                if sums.shards == len(shards):
+                    break
+                self._checkpoints.save(state)
+
+        # Logs too small to have validation sessions are judged on the training ones.
+        held_out = self._map(self._validate, self._data.validation or shards, self._executor.workers)
+        loss, _, pairs = np.sum(list(held_out), axis=0)
+        epoch = Epoch(
+            training_loss=sums.loss / sums.pairs,
+            validation_loss=self._finite(loss) / pairs,
+            **sums.model_dump(include={"sessions", "pairs", "seconds"}),
+        )
+        state.epochs.append(epoch)
+        state.current = Sums()
+        self._checkpoints.save(state, best=state.best_epoch == len(state.epochs))
+        return epoch
+
+    def _plan_round(self) -> tuple[int, int]:
+        """How many shards to run before the next checkpoint, and how many of them at once.
+
+        With n workers a gradient is n steps old when it lands. That is harmless once Adagrad's steps have
+        shrunk, so workers join in as steps accumulate.
+        """
+        pairs_done = len(self._state.epochs) * self._data.pairs + self._state.current.pairs
+        steps = pairs_done // self.model.batch_pairs
+        at_once = min(self._executor.workers, 2 + steps // _STEPS_PER_EXTRA_WORKER)
+        warming_up = at_once < self._executor.workers
+        return (2 * at_once if warming_up else max(_SHARDS_PER_ROUND, 4 * at_once)), at_once
+
+    def _map(self, function: Callable[..., Any], shards: Sequence[Shard], at_once: int) -> Iterator[Any]:
+        seed = np.array([self._job.train.seed, len(self._state.epochs)], np.int64)
+        return self._executor.map(function, ((self._data.path(shard), seed) for shard in shards), at_once)
+
+    def _over_shard(self, loss_of: Callable[[Batch], tf.Tensor], batch_pairs: int) -> Callable[..., Any]:
+        """A function that adds up the loss, the sessions and the pairs of one shard."""
+
+        def step(sums: tf.Tensor, batch: Batch) -> tf.Tensor:
+            loss = self._executor.strategy.run(loss_of, (batch,))
+            parts = loss, tf.size(batch.users.id), tf.size(batch.outcome)
+            return sums + tf.stack([tf.cast(part, tf.float64) for part in parts])
+
+        def over_shard(path: tf.Tensor, seed: tf.Tensor) -> tf.Tensor:
+            return self._reader.fold(path, seed, batch_pairs, step, tf.zeros(3, tf.float64))
+
+        return tf.function(over_shard, input_signature=SHARD_SIGNATURE, autograph=False)
+
+    def _finite(self, loss: float) -> float:
+        if not math.isfinite(loss):
+            clear_state(self._job)
+            raise RunError("Training diverged, so nothing was exported. Lower `learning_rate` under [train].")
+        return float(loss)

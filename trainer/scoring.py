@@ -1,0 +1,85 @@
+"""Scores users and items in bulk through an export, so that the numbers are those that get served."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import tensorflow as tf
+
+from causcf_core.exports import read_card
+from trainer.columns import table_columns
+
+_ROWS_AT_ONCE = 8192
+_PAIRS_AT_ONCE = 65_536  # keeps each intermediate in the processor's cache
+_GRID_AT_ONCE = 262_144
+
+
+class Effects(NamedTuple):
+    p_control: np.ndarray
+    p_treated: np.ndarray
+    ite: np.ndarray
+
+
+class Scorer:
+    def __init__(self, export: str) -> None:
+        self.card = read_card(export)
+        self._loaded = tf.saved_model.load(export)
+
+    def known_items(self) -> pa.Array:
+        return pa.array(self._call("catalogue")["item_id"], pa.string())
+
+    def user_vectors(self, user_id: pa.Array, features: pa.Table) -> np.ndarray:
+        """`features` has the columns of `card.user_features`, one row for each id."""
+        return self._tower("user_vectors", "user_id", user_id, features)["vectors"]
+
+    def item_vectors(self, item_id: pa.Array, features: pa.Table) -> tuple[np.ndarray, np.ndarray]:
+        """Also whether each item is supported."""
+        outputs = self._tower("item_vectors", "item_id", item_id, features)
+        return outputs["vectors"], outputs["supported"]
+
+    def effects(
+        self, users: np.ndarray, items: np.ndarray, user_row: np.ndarray, item_row: np.ndarray
+    ) -> Effects:
+        """Each pair names a row of the user vectors and a row of the item vectors."""
+        parts = []
+        for part in _slices(len(user_row), _PAIRS_AT_ONCE):
+            (own_users, user), (own_items, item) = (
+                _in_use(users, user_row[part]),
+                _in_use(items, item_row[part]),
+            )
+            parts.append(
+                self._call("effects", users=own_users, items=own_items, user_row=user, item_row=item)
+            )
+        return Effects(**_concatenate(parts))
+
+    def top(self, users: np.ndarray, items: np.ndarray, count: int) -> tuple[np.ndarray, Effects]:
+        """The rows of each user's best items by effect, and their scores, all [users, count]. Exact."""
+        shared = {"items": tf.constant(items), "count": tf.constant(min(count, len(items)))}
+        parts = _slices(len(users), max(1, _GRID_AT_ONCE // len(items)))
+        best = _concatenate([self._call("top", users=users[part], **shared) for part in parts])
+        return best.pop("item_row"), Effects(**best)
+
+    def _tower(self, signature: str, key: str, ids: pa.Array, features: pa.Table) -> dict[str, np.ndarray]:
+        table = pa.table([ids, *features.columns], names=[key, *features.column_names])
+        parts = _slices(len(table), _ROWS_AT_ONCE)
+        return _concatenate([self._call(signature, **table_columns(table[part])) for part in parts])
+
+    def _call(self, signature: str, /, **inputs: tf.Tensor | np.ndarray) -> dict[str, np.ndarray]:
+        tensors = {name: tf.convert_to_tensor(value) for name, value in inputs.items()}
+        return {name: value.numpy() for name, value in self._loaded.signatures[signature](**tensors).items()}
+
+
+def _in_use(vectors: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Models work on every vector that they are given, so a large set is cut to the rows in use."""
+    if len(vectors) <= len(rows) // 4:
+        return vectors, rows.astype(np.int32)
+    used, rows = np.unique(rows, return_inverse=True)
+    return vectors[used], rows.astype(np.int32)
+
+
+def _slices(length: int, size: int) -> list[slice]:
+    return [slice(start, start + size) for start in range(0, max(length, 1), size)]
+
+
+def _concatenate(parts: list[dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}

@@ -1,0 +1,97 @@
+"""What an export can be asked. Every signature is written by hand, so none wants a label or a position."""
+
+from collections.abc import Callable
+
+import numpy as np
+import tensorflow as tf
+
+from trainer.columns import column_specs, stack_columns
+from trainer.data import Data
+from trainer.encoding import KeyIndex, hash_text
+from trainer.models.base import EffectModel, Probabilities
+from trainer.pairing import Aligned, Grid, Indexed
+
+Tensors = dict[str, tf.Tensor]
+Signature = tuple[Callable[[Tensors], Tensors], dict[str, tf.TensorSpec]]
+
+_ITEMS_AT_ONCE = 65_536
+
+
+class Servable:
+    """A trained model and its catalogue: each known item's id, current vector and support."""
+
+    def __init__(self, model: EffectModel, data: Data) -> None:
+        self._model, self._data = model, data
+        current = data.items.current_rows
+        ids = data.items.item_id.take(current).to_pylist()
+        self._index = KeyIndex(hash_text(ids).numpy())
+
+        vectors = []
+        for rows in np.split(current, range(_ITEMS_AT_ONCE, len(current), _ITEMS_AT_ONCE)):
+            items = tf.nest.map_structure(
+                lambda values, rows=rows: tf.gather(values, rows), data.encoded_items
+            )
+            vectors.append(model.item_vectors(items))
+        # The row after the last known item answers for every unknown one.
+        vectors.append(model.item_vectors(data.item_encoder.encode(data.item_encoder.unknown())))
+        self._ids = tf.Variable(ids, trainable=False)
+        self._vectors = tf.Variable(tf.concat(vectors, axis=0), trainable=False)
+        self._supported = tf.Variable(np.append(data.items.supported, False), trainable=False)
+
+    @property
+    def variables(self) -> list[tf.Variable]:
+        return [*self._model.variables, self._ids, self._vectors, self._supported]
+
+    def signatures(self) -> dict[str, Signature]:
+        user = column_specs("user_id", self._data.manifest.user_features)
+        item = column_specs("item_id", self._data.manifest.item_features)
+        vectors = dict.fromkeys(["users", "items"], tf.TensorSpec([None, None]))
+        rows = dict.fromkeys(["user_row", "item_row"], tf.TensorSpec([None], tf.int32))
+        return {
+            "serving_default": (self._serve, user | item),
+            "rank": (self._rank, user | {"item_id": item["item_id"]}),
+            # The rest score in bulk, with one tower pass per user and per item.
+            "user_vectors": (lambda inputs: {"vectors": self._users(inputs)}, user),
+            "item_vectors": (self._describe_items, item),
+            "catalogue": (lambda _: {"item_id": self._ids.value()}, {}),
+            "effects": (self._effects, vectors | rows),
+            "top": (self._top, vectors | {"count": tf.TensorSpec([], tf.int32)}),
+        }
+
+    def _users(self, inputs: Tensors) -> tf.Tensor:
+        encoder = self._data.user_encoder
+        return self._model.user_vectors(encoder.encode(stack_columns(inputs, "user_id", encoder.features)))
+
+    def _items(self, inputs: Tensors) -> tf.Tensor:
+        encoder = self._data.item_encoder
+        return self._model.item_vectors(encoder.encode(stack_columns(inputs, "item_id", encoder.features)))
+
+    def _catalogue_rows(self, inputs: Tensors) -> tf.Tensor:
+        return self._index.find(hash_text(inputs["item_id"]))
+
+    def _serve(self, inputs: Tensors) -> Tensors:
+        return _outputs(self._model.probabilities(self._users(inputs), self._items(inputs), Aligned()))
+
+    def _rank(self, inputs: Tensors) -> Tensors:
+        items = tf.gather(self._vectors, self._catalogue_rows(inputs))
+        return _outputs(self._model.probabilities(self._users(inputs), items, Aligned()))
+
+    def _describe_items(self, inputs: Tensors) -> Tensors:
+        supported = tf.gather(self._supported, self._catalogue_rows(inputs))
+        return {"vectors": self._items(inputs), "supported": supported}
+
+    def _effects(self, inputs: Tensors) -> Tensors:
+        pairs = Indexed(inputs["user_row"], inputs["item_row"])
+        return _outputs(self._model.probabilities(inputs["users"], inputs["items"], pairs))
+
+    def _top(self, inputs: Tensors) -> Tensors:
+        outputs = _outputs(self._model.probabilities(inputs["users"], inputs["items"], Grid()))
+        best = tf.math.top_k(outputs["ite"], inputs["count"]).indices
+        return {name: tf.gather(grid, best, batch_dims=1) for name, grid in outputs.items()} | {
+            "item_row": best
+        }
+
+
+def _outputs(probabilities: Probabilities) -> Tensors:
+    control, treated = probabilities
+    return {"p_control": control, "p_treated": treated, "ite": treated - control}
