@@ -1,11 +1,28 @@
 """The array operations that the join is made of."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from causcf_core.tables.values import plain
+from causcf_core.tables.values import plain, single
+
+
+@dataclass(frozen=True)
+class Ids:
+    """A set of ids. `+` is the union."""
+
+    values: pa.Array
+
+    @classmethod
+    def used_in(cls, encoded: pa.DictionaryArray) -> "Ids":
+        used = np.bincount(encoded.indices, minlength=len(encoded.dictionary)) > 0
+        return cls(pc.unique(encoded.dictionary.filter(used)))
+
+    def __add__(self, other: "Ids") -> "Ids":
+        return Ids(pc.unique(pa.chunked_array([self.values, other.values])))
 
 
 def hash_ids(ids: pa.Array | pa.ChunkedArray) -> np.ndarray:
@@ -14,12 +31,6 @@ def hash_ids(ids: pa.Array | pa.ChunkedArray) -> np.ndarray:
         encoded = single(ids)
         return hash_ids(encoded.dictionary)[encoded.indices.to_numpy()]
     return pd.util.hash_array(ids.to_numpy(zero_copy_only=False), categorize=False)
-
-
-def single(column: pa.Array | pa.ChunkedArray) -> pa.Array:
-    if not isinstance(column, pa.ChunkedArray):
-        return column
-    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
 def encode(ids: pa.Array | pa.ChunkedArray) -> tuple[np.ndarray, pa.Array]:

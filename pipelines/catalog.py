@@ -1,6 +1,6 @@
 """Step 2: number the items and their versions. This is the only data that every task is sent."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -48,19 +48,14 @@ class Catalog:
         return np.where(rows >= 0, self.levels.unit_of_row[rows], -1)
 
 
-def merge_ids(some: pa.Array, others: pa.Array) -> pa.Array:
-    return pc.unique(pa.chunked_array([some, others]))
-
-
-def build_catalog(read: Tally, context: Context, served: pa.Array, item_files: Iterable[str]) -> Catalog:
+def build_catalog(read: Tally, context: Context) -> Catalog:
     check_tables(read, context)
-    tally = read + Tally()
-    own = [("item_id", pa.string()), ("valid_from", pa.int64())]
-    table = pa.schema([*own, *context.features.get("items", [])]).empty_table()
-    if parts := [spill.load(path) for path in sorted(item_files)]:
+    tally = read.carried_on()
+    table = context.no_versions("items")
+    if parts := [spill.load(path) for path in sorted(read.gathered.get("item files", ()))]:
         table = context.sort_versions("items", "joined", pa.concat_tables(parts), tally)
 
-    served = pc.unique(served)
+    served = read.gathered["served"].values
     listed = Versions(table["item_id"], table["valid_from"].to_numpy())
     if parts and (index_in(served, listed.ids) < 0).all():
         tally.warnings.add(

@@ -1,15 +1,14 @@
-"""Judging the totals of each step, and choosing the test days from them."""
+"""Judging the totals of each step."""
 
 from causcf_core import files
 from causcf_core.errors import InputError
 from causcf_core.tables.logs import given_tables
 from causcf_core.tables.source import empty_table
-from causcf_core.tables.times import DAY, to_datetime, to_microseconds
+from causcf_core.tables.times import to_datetime, to_microseconds
 from pipelines.context import Context
 from pipelines.tally import Tally
 
 _MOST_REJECTED_PERCENT = 1
-_FEWEST_SESSIONS_TO_SPLIT_A_DAY = 100
 
 
 def spell_time(microseconds: int) -> str:
@@ -43,7 +42,7 @@ def check_tables(tally: Tally, context: Context) -> None:
             )
 
 
-def choose_test_from(tally: Tally, context: Context) -> int:
+def check_sessions(tally: Tally, context: Context) -> None:
     check_tables(tally, context)
     logs, sessions = context.logs, tally.sums["usable", "sessions"]
     if not sessions and (unmatched := tally.sums["left_out", "no_leave_row"]):
@@ -57,16 +56,6 @@ def choose_test_from(tally: Tally, context: Context) -> int:
             f"({spell_time(to_microseconds(logs.purchases_until))}); the first session is at "
             f"{spell_time(tally.least['logged'])}. Correct purchases_until, or shorten the window."
         )
-    if logs.test_from:
-        return to_microseconds(logs.test_from)
-    first, last = tally.least["usable time"], tally.most["usable time"]
-    last_day = last // DAY * DAY
-    if first < last_day:
-        return last_day
-    # Holding out the only day would leave nothing to train on.
-    if sessions >= _FEWEST_SESSIONS_TO_SPLIT_A_DAY and first < last:
-        return last - (last - first) // 5
-    return last_day + DAY
 
 
 def check_pairs(tally: Tally, control: int, treated: int, test_from: int, context: Context) -> None:
@@ -86,8 +75,8 @@ def check_pairs(tally: Tally, control: int, treated: int, test_from: int, contex
             else f"Check the `exposed` column of {logs.exposures}."
         )
         raise InputError(
-            f"There are no {arm} pairs on the training days: all {control + treated:,} slots were {state}. {fix} "
-            "The logs must hold every slot served, seen or not."
+            f"There are no {arm} pairs on the training days: all {control + treated:,} slots were {state}. "
+            f"{fix} The logs must hold every slot served, seen or not."
         )
     if not tally.sums["with_leave_row", "purchased"]:
         found = "No row has a positive quantity."

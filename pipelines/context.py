@@ -30,6 +30,11 @@ class Context:
     def window(self) -> int:
         return self.logs.window // MICROSECOND
 
+    def no_versions(self, table: str) -> pa.Table:
+        """The users or items table with no rows."""
+        own = [(f"{table[:-1]}_id", pa.string()), ("valid_from", pa.int64())]
+        return pa.schema([*own, *self.features.get(table, [])]).empty_table()
+
     def reject(self, table: str, task: str, rows: pa.Table, tally: Tally) -> None:
         """Counts and keeps rows that cannot be used, given as `rejected_rows`."""
         for group in pc.value_counts(rows["reason"]).to_pylist():

@@ -1,74 +1,96 @@
-"""The Beam graph that wires the steps of the join together."""
+"""The Beam graph that wires the steps of the join together.
 
-import operator
-from collections.abc import Callable, Iterator, Sequence
+A step runs once for each task or bucket. It fills in a `Tally`, and returns keyed names of spill files.
+The tallies are added up and judged in one place, and the next step waits for that verdict.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import apache_beam as beam
-from apache_beam.pvalue import AsIter, AsSingleton
+from apache_beam.pvalue import AsSingleton, TaggedOutput
 
-from pipelines import labels, reading
-from pipelines.catalog import build_catalog, merge_ids
-from pipelines.checks import choose_test_from
+from pipelines.catalog import build_catalog
 from pipelines.context import Context
+from pipelines.days import choose_test_days
+from pipelines.labels import label_sessions
 from pipelines.plan import ReadTask
+from pipelines.reading import read_logs
 from pipelines.sessions import assemble_sessions
-from pipelines.spill import GroupByBucket
-from pipelines.tally import Fold
+from pipelines.spill import Slice, portion_slices, scatter_again
+from pipelines.tally import Tally
 from pipelines.writing import fix_layout, write_result, write_shards
+
+Step = Callable[..., Iterable[tuple[int, Any]] | None]
 
 
 def join_logs(pipeline: beam.Pipeline, tasks: Sequence[ReadTask], context: Context) -> None:
-    """Each step's main output is its `Tally`, and the next step waits for the verdict on their sum."""
+    def run(step: Step, groups: beam.PCollection, *sides: AsSingleton) -> Any:
+        work = beam.FlatMap(_run_step, step, context, *sides)
+        return groups | step.__name__ >> work.with_outputs("tally", "by_session", main="onward")
 
-    def each(step: Callable[..., Iterator[Any]], outputs: Sequence[str], *sides: Any) -> beam.PTransform:
-        return step.__name__ >> beam.FlatMap(_run_each, step, context, *sides).with_outputs(
-            *outputs, main="tally"
+    def judge(verdict: Callable[..., Any], done: Any, *sides: AsSingleton) -> AsSingleton:
+        total = (
+            done.tally | f"Add for {verdict.__name__}" >> beam.CombineGlobally(_AddUp()).without_defaults()
         )
+        return AsSingleton(total | verdict.__name__ >> beam.Map(_run_verdict, verdict, context, *sides))
 
-    def once(step: Callable[..., Any], *sides: Any) -> beam.PTransform:
-        return step.__name__ >> beam.Map(_run_once, step, context, *sides)
+    # Numbered keys, since the random ones of `Reshuffle` can leave one of a few workers most of the tasks.
+    planned = pipeline | "Plan" >> beam.Create(list(enumerate(tasks)), reshuffle=False)
+    read = run(read_logs, planned | "Spread tasks" >> beam.GroupByKey())
+    catalog = judge(build_catalog, read)
 
-    numbered = pipeline | "Plan" >> beam.Create(list(enumerate(tasks)), reshuffle=False)
-    read = _spread("tasks", numbered) | each(reading.read_logs, reading.OUTPUTS)
-    served = AsSingleton(read.served | "Merge served items" >> beam.CombineGlobally(Fold(merge_ids)))
-    built = _total("read", read.tally) | once(build_catalog, served, AsIter(read.item_files))
-    catalog = AsSingleton(built)
+    assembled = run(assemble_sessions, _group("session", read.by_session, context), catalog)
+    days = judge(choose_test_days, assembled, catalog)
 
-    by_session = read.by_session | "Group by session" >> GroupByBucket(context.buckets)
-    assembled = by_session | each(assemble_sessions, ["by_user"], catalog)
-    so_far = _total("sessions", assembled.tally, built | beam.Map(operator.attrgetter("tally")))
-    test_from = AsSingleton(so_far | once(choose_test_from))
+    by_user = (read.onward, assembled.onward) | beam.Flatten()
+    labelled = run(label_sessions, _group("user", by_user, context), catalog, days)
+    layout = judge(fix_layout, labelled, catalog, days)
 
-    by_user = (
-        (read.by_user, assembled.by_user) | beam.Flatten() | "Group by user" >> GroupByBucket(context.buckets)
-    )
-    labelled = by_user | each(labels.label_sessions, labels.OUTPUTS, catalog, test_from)
-    arms, sample = (AsSingleton(_total(name, labelled[name])) for name in ("arms", "sample"))
-    layout = AsSingleton(
-        _total("pairs", labelled.tally, so_far) | once(fix_layout, catalog, test_from, arms, sample)
-    )
-
-    written = _spread("buckets", labelled.labelled) | each(write_shards, ["shards"], layout)
-    _ = _total("written", written.tally) | once(write_result, layout, test_from, AsIter(written.shards))
+    written = run(write_shards, labelled.onward | "Spread buckets" >> beam.GroupByKey(), layout)
+    judge(write_result, written, layout)
 
 
-def _spread(name: str, numbered: beam.PCollection) -> beam.PCollection:
-    """Like `Reshuffle`, whose random keys would leave one of a few workers with most of the tasks."""
-    grouped = numbered | f"Spread {name}" >> beam.GroupByKey()
-    return grouped | f"Take {name}" >> beam.FlatMap(operator.itemgetter(1))
+def _group(name: str, slices: beam.PCollection, context: Context) -> beam.PCollection:
+    """From the output of `Buckets.scatter` to each bucket's number with its slices."""
+    for stride in context.buckets.strides[1:]:
+        label = f"by {name}, stride {stride}"
+        slices = (
+            slices
+            | f"Group {label}" >> beam.GroupByKey()
+            | f"Portion {label}" >> beam.FlatMapTuple(portion_slices)
+            | f"Spread {label}" >> beam.Reshuffle()
+            | f"Scatter {label}" >> beam.FlatMap(scatter_again, context.buckets, stride)
+        )
+    return slices | f"Group by {name}" >> beam.GroupByKey()
 
 
-def _total(name: str, *parts: beam.PCollection) -> beam.PCollection:
-    merged = parts[0] if len(parts) == 1 else parts | f"Collect {name}" >> beam.Flatten()
-    return merged | f"Add {name}" >> beam.CombineGlobally(Fold(operator.add))
-
-
-def _run_each(element: Any, step: Callable[..., Iterator[Any]], context: Context, *sides: Any) -> list[Any]:
+def _run_step(group: tuple[int, Iterable[Any]], step: Step, context: Context, *sides: Any) -> Iterator[Any]:
+    tally = Tally()
     with context.workspace.task():
-        return list(step(element, context, *sides))
+        outputs = list(step(group[0], list(group[1]), tally, context, *sides) or ())
+    for key, value in outputs:
+        by_session = isinstance(value, Slice) and value.key == "session_id"
+        yield TaggedOutput("by_session", (key, value)) if by_session else (key, value)
+    yield TaggedOutput("tally", tally)
 
 
-def _run_once(element: Any, step: Callable[..., Any], context: Context, *sides: Any) -> Any:
+def _run_verdict(total: Tally, verdict: Callable[..., Any], context: Context, *sides: Any) -> Any:
     with context.workspace.task():
-        return step(element, context, *sides)
+        return verdict(total, context, *sides)
+
+
+class _AddUp(beam.CombineFn):
+    """`sum` as a combiner would hold many tallies before adding them."""
+
+    def create_accumulator(self) -> Tally:
+        return Tally()
+
+    def add_input(self, total: Tally, tally: Tally) -> Tally:
+        return total + tally
+
+    def merge_accumulators(self, totals: Iterable[Tally]) -> Tally:
+        return sum(totals, Tally())
+
+    def extract_output(self, total: Tally) -> Tally:
+        return total

@@ -1,13 +1,10 @@
 """Step 4: for each bucket of users, join their sessions with their purchases and their features."""
 
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
-from apache_beam.pvalue import TaggedOutput
 
 from causcf_core.records.manifest import SPLITS
 from causcf_core.tables.versions import LATEST, Versions, index_in, latest_rows, take_rows
@@ -24,10 +21,10 @@ from pipelines.arrays import (
 )
 from pipelines.catalog import Catalog
 from pipelines.context import Context
+from pipelines.days import Days
 from pipelines.sessions import NO_LEAVE, is_complete
 from pipelines.tally import Tally
 
-OUTPUTS = ("labelled", "arms", "sample")
 FLAGS = ("treatment", "outcome", "bought_before", "seen_elsewhere")  # one bit each, from the lowest
 
 _TRAIN, _VALIDATION, _TEST = range(len(SPLITS))
@@ -38,9 +35,8 @@ _VALIDATION_ONE_IN = 10
 class Labelled:
     """The spill files of one bucket of users."""
 
-    bucket: int
     sessions: str
-    users: str | None
+    users: str
 
 
 @dataclass(frozen=True)
@@ -58,34 +54,31 @@ class Sample:
 
 
 def label_sessions(
-    group: tuple[int, Iterable[spill.Slice]], context: Context, catalog: Catalog, test_from: int
-) -> Iterator[Any]:
-    bucket, slices, tally = group[0], list(group[1]), Tally()
+    bucket: int, slices: list[spill.Slice], tally: Tally, context: Context, catalog: Catalog, days: Days
+) -> list[tuple[int, Labelled]]:
     users = spill.gather(slices, "users")
-    if users is not None:
-        users = context.sort_versions("users", f"joined-{bucket}", users, tally)
+    if users is None:
+        users = context.no_versions("users")
+    users = context.sort_versions("users", f"joined-{bucket}", users, tally)
     sessions = spill.gather(slices, "sessions")
-    if sessions is not None:
-        sessions = _label_pairs(sessions, spill.gather(slices, "purchases"), context, catalog, tally)
-    if sessions is not None and len(sessions):
-        time, rank = sessions["time"].to_numpy(), hash_ids(sessions["session_id"])
-        split = np.where(time >= test_from, _TEST, np.where(rank % _VALIDATION_ONE_IN, _TRAIN, _VALIDATION))
-        user_row = np.full(len(sessions), -1)
-        if users is not None:
-            user_row = Versions(users["user_id"], users["valid_from"].to_numpy()).rows(
-                sessions["user_id"], time
-            )
-        tally.sums["usable", "with user row"] += int((user_row >= 0).sum())
-        for name, column in (("rank", rank), ("split", split), ("user_row", user_row)):
-            sessions = sessions.append_column(name, pa.array(column))
+    if sessions is None:
+        return []
+    sessions = _label_pairs(sessions, spill.gather(slices, "purchases"), context, catalog, tally)
+    if not len(sessions):
+        return []
 
-        yield TaggedOutput("arms", _count_arms(sessions, catalog, tally))
-        if context.features.get("users"):
-            yield TaggedOutput("sample", _sample_users(sessions, users, context))
-        path = context.workspace.scratch("labelled", str(bucket))
-        users_path = None if users is None else spill.save(f"{path}-users", users)
-        yield TaggedOutput("labelled", (bucket, Labelled(bucket, spill.save(path, sessions), users_path)))
-    yield tally
+    time, rank = sessions["time"].to_numpy(), hash_ids(sessions["session_id"])
+    split = np.where(time >= days.test_from, _TEST, np.where(rank % _VALIDATION_ONE_IN, _TRAIN, _VALIDATION))
+    user_row = Versions(users["user_id"], users["valid_from"].to_numpy()).rows(sessions["user_id"], time)
+    for name, column in (("rank", rank), ("split", split), ("user_row", user_row)):
+        sessions = sessions.append_column(name, pa.array(column))
+
+    tally.sums["usable", "with user row"] += int((user_row >= 0).sum())
+    tally.gather("arms", _count_arms(sessions, catalog, tally))
+    if context.features.get("users"):
+        tally.gather("sample", _sample_users(sessions, users, context))
+    path = context.workspace.scratch("labelled", str(bucket))
+    return [(bucket, Labelled(spill.save(path, sessions), spill.save(f"{path}-users", users)))]
 
 
 def _label_pairs(
@@ -189,15 +182,14 @@ def _count_arms(sessions: pa.Table, catalog: Catalog, tally: Tally) -> np.ndarra
     ).reshape(-1, 2)
 
 
-def _sample_users(sessions: pa.Table, users: pa.Table | None, context: Context) -> Sample:
+def _sample_users(sessions: pa.Table, users: pa.Table, context: Context) -> Sample:
     """Each version of a user counts once, and so does a user with no row."""
     early = sessions.select(["user", "user_row", "user_id"]).filter(sessions["split"].to_numpy() != _TEST)
     early = early.filter(is_run_start(early["user"].to_numpy(), early["user_row"].to_numpy()))
     schema, rows = context.features["users"], early["user_row"].to_numpy()
-    versions = pa.schema([("valid_from", pa.int64()), *schema]).empty_table() if users is None else users
-    valid_from = take_rows(versions.select(["valid_from"]), rows)[0].fill_null(LATEST).to_numpy()
+    valid_from = take_rows(users.select(["valid_from"]), rows)[0].fill_null(LATEST).to_numpy()
     ranks = hash_ids(early["user_id"]) ^ pd.util.hash_array(valid_from)
     first = np.argsort(ranks)[: context.sizes.sampled_users]
     return Sample(
-        ranks[first], take_rows(versions.select(schema.names), rows[first]), context.sizes.sampled_users
+        ranks[first], take_rows(users.select(schema.names), rows[first]), context.sizes.sampled_users
     )

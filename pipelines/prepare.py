@@ -49,6 +49,7 @@ def prepare(job: Job, beam_flags: Sequence[str] = (), sizes: Sizes | None = None
             state = pipeline.run().wait_until_finish()
         except Exception:
             if message := workspace.bad_input():
+                workspace.stop_tasks()
                 workspace.publish_rejected()
                 raise InputError(message) from None
             workspace.check_running()

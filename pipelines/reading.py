@@ -1,49 +1,39 @@
 """Step 1: read the logs, set unusable rows aside, and scatter the rest by session or by user."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from apache_beam.pvalue import TaggedOutput
 
 from causcf_core.tables.source import decode_ids
-from causcf_core.tables.values import to_mask
+from causcf_core.tables.values import single, to_mask
 from pipelines import spill
-from pipelines.arrays import distinct_rows, hash_ids, is_run_start, nest, single
+from pipelines.arrays import Ids, distinct_rows, hash_ids, is_run_start, nest
 from pipelines.context import Context
 from pipelines.plan import ReadTask
 from pipelines.tally import Tally
 
-OUTPUTS = ("by_session", "by_user", "item_files", "served")
 
-
-def read_logs(task: ReadTask, context: Context) -> Iterator[Any]:
-    tally, scatter = Tally(), context.buckets.scatter
+def read_logs(
+    _: int, tasks: list[ReadTask], tally: Tally, context: Context
+) -> Iterator[tuple[int, spill.Slice]]:
+    (task,) = tasks
     for number, rows in enumerate(_usable_rows(task, context, tally)):
         name = f"{task.name}-{number}"
-        if task.table == "exposures":
-            tally.note("logged", pc.min(rows["timestamp"]).as_py())
-            items = single(rows["item_id"])
-            yield TaggedOutput(
-                "served",
-                items.dictionary.filter(np.bincount(items.indices, minlength=len(items.dictionary)) > 0),
-            )
-            tag, slices = "by_session", scatter(_nest_slots(rows), task.table, "session_id", name)
-        elif task.table == "leaves":
-            tag, slices = "by_session", scatter(rows, task.table, "session_id", name)
-        elif task.table == "purchases":
-            tag, slices = "by_user", scatter(_real_purchases(rows, tally), task.table, "user_id", name)
-        elif task.table == "users":
-            tag, slices = "by_user", scatter(rows, task.table, "user_id", name)
-        else:
-            yield TaggedOutput(
-                "item_files", spill.save(context.workspace.scratch("items", name), decode_ids(rows))
+        if task.table == "items":
+            tally.gather(
+                "item files", (spill.save(context.workspace.scratch("items", name), decode_ids(rows)),)
             )
             continue
-        yield from (TaggedOutput(tag, piece) for piece in slices)
-    yield tally
+        if task.table == "exposures":
+            tally.note("logged", pc.min(rows["timestamp"]).as_py())
+            tally.gather("served", Ids.used_in(single(rows["item_id"])))
+            rows = _nest_slots(rows)
+        elif task.table == "purchases":
+            rows = _real_purchases(rows, tally)
+        key = "session_id" if task.table in ("exposures", "leaves") else "user_id"
+        yield from context.buckets.scatter(rows, task.table, key, name)
 
 
 def _usable_rows(task: ReadTask, context: Context, tally: Tally) -> Iterator[pa.Table]:

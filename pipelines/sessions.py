@@ -1,11 +1,7 @@
 """Step 3: put each session together from its slots and leave rows, and scatter the sessions by user."""
 
-from collections.abc import Iterable, Iterator
-from typing import Any
-
 import numpy as np
 import pyarrow as pa
-from apache_beam.pvalue import TaggedOutput
 
 from causcf_core.errors import InputError
 from causcf_core.tables.times import to_microseconds
@@ -20,19 +16,14 @@ NO_LEAVE = np.iinfo(np.int32).min  # below every position, so nothing counts as 
 
 
 def assemble_sessions(
-    group: tuple[int, Iterable[Slice]], context: Context, catalog: Catalog
-) -> Iterator[Any]:
-    bucket, slices = group[0], list(group[1])
-    runs, tally = gather(slices, "exposures"), Tally()
-    if runs is None:
-        return
-    runs = _reject_shared_sessions(runs, bucket, context, catalog, tally)
-    if len(runs):
-        sessions = _assemble(runs, gather(slices, "leaves"), context, catalog)
-        _count(sessions, context, tally)
-        for piece in context.buckets.scatter(sessions, "sessions", "user_id", str(bucket)):
-            yield TaggedOutput("by_user", piece)
-    yield tally
+    bucket: int, slices: list[Slice], tally: Tally, context: Context, catalog: Catalog
+) -> list[tuple[int, Slice]]:
+    runs = gather(slices, "exposures")
+    if runs is None or not len(runs := _reject_shared_sessions(runs, bucket, context, catalog, tally)):
+        return []
+    sessions = _assemble(runs, gather(slices, "leaves"), context, catalog)
+    _count(sessions, context, tally)
+    return context.buckets.scatter(sessions, "sessions", "user_id", str(bucket))
 
 
 def is_complete(time: np.ndarray, context: Context) -> np.ndarray:
@@ -102,9 +93,10 @@ def _refuse_shared_positions(
     starts = is_run_start(session, position)
     if not starts.all():
         at = int(starts.argmin())
+        name = session_ids[int(session[at])].as_py()
         one, other = catalog.items.ids.take(item[at - 1 : at + 1]).to_pylist()
         raise InputError(
-            f"{context.logs.exposures}: session {session_ids[int(session[at])].as_py()!r} has the items {one!r} and "
+            f"{context.logs.exposures}: session {name!r} has the items {one!r} and "
             f"{other!r} both at position {position[at]}. If positions restart on each page, number them "
             "through the whole session. If a position is a row of several items, set logs.grid = true."
         )

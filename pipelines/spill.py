@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import apache_beam as beam
 import numpy as np
 import pyarrow as pa
 
@@ -92,26 +91,8 @@ class Buckets:
         ]
 
 
-class GroupByBucket(beam.PTransform):
-    """From the output of `Buckets.scatter` to each bucket's number with its slices."""
-
-    def __init__(self, buckets: Buckets) -> None:
-        super().__init__()
-        self._buckets = buckets
-
-    def expand(self, slices: beam.PCollection) -> beam.PCollection:
-        for stride in self._buckets.strides[1:]:
-            slices = (
-                slices
-                | f"Group for stride {stride}" >> beam.GroupByKey()
-                | f"Portion for stride {stride}" >> beam.FlatMapTuple(_portion)
-                | f"Spread for stride {stride}" >> beam.Reshuffle()
-                | f"Scatter by stride {stride}" >> beam.FlatMapTuple(_scatter_again, self._buckets, stride)
-            )
-        return slices | "Group" >> beam.GroupByKey()
-
-
-def _portion(group: int, slices: Iterable[Slice]) -> Iterator[tuple[str, list[Slice]]]:
+def portion_slices(group: int, slices: Iterable[Slice]) -> Iterator[tuple[str, list[Slice]]]:
+    """Cuts a group of buckets into named tasks for the next pass."""
     portions: dict[str, list[Slice]] = {}
     size = 0
     for piece in sorted(slices):
@@ -120,7 +101,8 @@ def _portion(group: int, slices: Iterable[Slice]) -> Iterator[tuple[str, list[Sl
     yield from portions.items()
 
 
-def _scatter_again(name: str, slices: list[Slice], buckets: Buckets, stride: int) -> list[tuple[int, Slice]]:
+def scatter_again(portion: tuple[str, list[Slice]], buckets: Buckets, stride: int) -> list[tuple[int, Slice]]:
+    name, slices = portion
     table, key = slices[0].table, slices[0].key
     with buckets.workspace.task():
         return buckets.scatter(gather(slices, table), table, key, f"stride{stride}-{name}", stride)

@@ -1,7 +1,9 @@
 """The folders of one run, and how its results replace those of the last."""
 
 import contextlib
+import threading
 import uuid
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -13,6 +15,10 @@ from causcf_core.errors import InputError, RunError
 from causcf_core.records.manifest import Manifest, manifest_path, write_manifest
 
 _RUN_PREFIX = "run-"
+
+# The local runner raises a thread's error, or an interrupt, while its other threads are still at work.
+_tasks_in_this_process = Counter[str]()
+_task_ended = threading.Condition()
 
 
 @dataclass(frozen=True)
@@ -39,14 +45,26 @@ class Workspace:
     @contextlib.contextmanager
     def task(self) -> Iterator[None]:
         """Runners wrap and reword exceptions, so the message for bad input travels in a file."""
-        self.check_running()
-        if self.bad_input():
-            raise RunError("Another task found bad input.")
+        with _task_ended:
+            _tasks_in_this_process[self.run] += 1
         try:
+            self.check_running()
+            if message := self.bad_input():
+                raise InputError(message)
             yield
         except InputError as error:
             files.write_atomic(self.scratch("bad_input"), str(error))
             raise
+        finally:
+            with _task_ended:
+                _tasks_in_this_process[self.run] -= 1
+                _task_ended.notify_all()
+
+    def stop_tasks(self) -> None:
+        """No task starts after this, and those that this process was running have ended."""
+        files.remove(self.scratch("running"))
+        with _task_ended:
+            _task_ended.wait_for(lambda: not _tasks_in_this_process[self.run])
 
     def bad_input(self) -> str | None:
         path = self.scratch("bad_input")
@@ -80,9 +98,8 @@ class Workspace:
 
     def clean_up(self) -> None:
         """Removes the spill, and this run's records unless the manifest names them."""
-        # After an interrupt, other threads may still be writing. The next run removes what they leave.
         with contextlib.suppress(OSError):
-            files.remove(self.scratch("running"))
+            self.stop_tasks()
             manifest = manifest_path(self.records)
             if not (files.exists(manifest) and self.run.encode() in files.read_bytes(manifest)):
                 files.remove(files.join(self.records, self.run))

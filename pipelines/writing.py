@@ -2,14 +2,11 @@
 
 import math
 import posixpath
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pydantic
-from apache_beam.pvalue import TaggedOutput
 
 from causcf_core import files
 from causcf_core.features import conform, describe
@@ -26,7 +23,8 @@ from pipelines.arrays import is_run_start, list_lengths, to_offsets, unnest
 from pipelines.catalog import Catalog, finish_items
 from pipelines.checks import check_pairs, spell_time
 from pipelines.context import Context
-from pipelines.labels import FLAGS, Labelled, Sample, read_flag
+from pipelines.days import Days
+from pipelines.labels import FLAGS, Labelled, read_flag
 from pipelines.tally import Tally
 
 RESULT = "result.json"
@@ -38,6 +36,7 @@ _FEWEST_TRAIN_SHARDS = 8  # so that several workers each get some of a small dat
 class Layout:
     user_features: Features
     item_features: Features
+    test_from: int
     tally: Tally  # of everything up to this step
 
 
@@ -48,33 +47,30 @@ class Result(pydantic.BaseModel, frozen=True):
     warnings: list[str]
 
 
-def fix_layout(
-    labelled: Tally,
-    context: Context,
-    catalog: Catalog,
-    test_from: int,
-    arms: np.ndarray,
-    sample: Sample | None,
-) -> Layout:
-    tally = labelled + Tally()
+def fix_layout(labelled: Tally, context: Context, catalog: Catalog, days: Days) -> Layout:
+    tally, test_from = days.tally + labelled.carried_on(), days.test_from
+    arms, sample = labelled.gathered["arms"], labelled.gathered.get("sample")
     control, treated = map(int, arms.sum(axis=0))
     check_pairs(tally, control, treated, test_from, context)
     if context.logs.users and not tally.sums["usable", "with user row"]:
         tally.warnings.add(
             f"No session's user, such as {tally.least['pair ids'][0]!r}, is in {context.logs.users}."
         )
+    if tally.most["purchase time"] < tally.most["usable time"] - DAY:
+        tally.warnings.add(
+            f"The last purchase is at {spell_time(tally.most['purchase time'])}, but sessions up to "
+            f"{spell_time(tally.most['usable time'])} are used. Is purchases_until too late?"
+        )
     items, item_features = finish_items(catalog, arms, context, tally.warnings.add)
     write_items(files.join(context.workspace.records, context.workspace.run, _ITEMS), items)
     user_features = describe(sample.features, context.untyped, tally.warnings.add) if sample else Features()
-    return Layout(user_features, item_features, tally)
+    return Layout(user_features, item_features, test_from, tally)
 
 
-def write_shards(labelled: Labelled, context: Context, layout: Layout) -> Iterator[Any]:
-    sessions, tally = spill.load(labelled.sessions), Tally()
-    users = context.features.get("users", pa.schema([])).empty_table()
-    users = conform(
-        spill.load(labelled.users) if labelled.users else users, layout.user_features, tally.warnings.add
-    )
+def write_shards(bucket: int, inputs: list[Labelled], tally: Tally, context: Context, layout: Layout) -> None:
+    (labelled,) = inputs
+    sessions = spill.load(labelled.sessions)
+    users = conform(spill.load(labelled.users), layout.user_features, tally.warnings.add)
     user, rank, lengths = (
         sessions["user"].to_numpy(),
         sessions["rank"].to_numpy(),
@@ -88,10 +84,9 @@ def write_shards(labelled: Labelled, context: Context, layout: Layout) -> Iterat
             math.ceil(_FEWEST_TRAIN_SHARDS * pairs / max(pairs, layout.tally.sums["train", "pairs"])),
         )
         for index, part in enumerate(_cut_between_users(rows, user[rows], lengths[rows], count)):
-            name = f"{split}-{labelled.bucket:05}-{index:03}.tfrecord"
+            name = f"{split}-{bucket:05}-{index:03}.tfrecord"
             shuffled = sessions.take(part[np.argsort(rank[part])])
-            yield TaggedOutput("shards", _write(name, split, shuffled, users, context, layout.user_features))
-    yield tally
+            tally.gather("shards", (_write(name, split, shuffled, users, context, layout.user_features),))
 
 
 def _cut_between_users(
@@ -132,11 +127,9 @@ def _write(
     )
 
 
-def write_result(
-    written: Tally, context: Context, layout: Layout, test_from: int, shards: Iterable[Shard]
-) -> None:
+def write_result(written: Tally, context: Context, layout: Layout) -> None:
     tally, logs = layout.tally + written, context.logs
-    ordered = sorted(shards, key=lambda shard: (SPLITS.index(shard.split), shard.path))
+    ordered = sorted(written.gathered["shards"], key=lambda shard: (SPLITS.index(shard.split), shard.path))
     totals = {
         name: sum(getattr(shard, name) for shard in ordered)
         for name in ("sessions", "pairs", "treated", "purchased")
@@ -151,7 +144,7 @@ def write_result(
         positions=Positions(first=tally.least["position"], last=tally.most["position"])
         if logs.leaves
         else None,
-        test_from=to_datetime(test_from),
+        test_from=to_datetime(layout.test_from),
         window_seconds=logs.window.total_seconds(),
         item_level=logs.item_level,
         leave_offset=logs.leave_offset,
@@ -159,11 +152,5 @@ def write_result(
         with_leave_row=Buying(**tally.under("with_leave_row")),
         without_leave_row=Buying(**tally.under("without_leave_row")),
     )
-    if not manifest.shards_of(["test"]):
-        tally.warnings.add(f"No usable session is at or after {spell_time(test_from)}, so none is held out.")
-    elif not logs.test_from and test_from // DAY == tally.least["usable time"] // DAY:
-        tally.warnings.add(
-            f"The logs have one usable day, so sessions from {spell_time(test_from)} are held out."
-        )
     result = Result(manifest=manifest, warnings=sorted(tally.warnings))
     files.write_atomic(context.workspace.scratch(RESULT), result.model_dump_json())

@@ -46,7 +46,7 @@ class JsonLinesFile:
                 for key, value in row.items():
                     self._types.setdefault(key, set()).update([] if value is None else [type(value)])
         self.schema = pa.schema([(key, _text_type(types)) for key, types in self._types.items()])
-        self.untyped = frozenset(self._types)
+        self.untyped = frozenset(key for key, types in self._types.items() if types != {str})
         self.parts = whole_text_file(found, 3 * len(self.schema)) if self._types else []
 
     def read(self, part: Part, kinds: Mapping[str, str]) -> Iterator[Chunk]:

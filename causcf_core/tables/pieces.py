@@ -40,7 +40,7 @@ def rejected_rows(
     reasons = pa.repeat(reason, count) if isinstance(reason, str) else reason
     numbers = pa.nulls(count, pa.int64()) if row is None else row
     own = dict(zip(_REJECTED_FIELDS, (reasons, pa.repeat(path, count), numbers, value), strict=True))
-    return pa.table(own | {f"{name}_" if name in own else name: _shown(cell) for name, cell in cells.items()})
+    return pa.table(own | {f"{name}_" if name in own else name: shown(cell) for name, cell in cells.items()})
 
 
 def describe_rejected(row: dict[str, str | int | None]) -> str:
@@ -104,8 +104,7 @@ class Piece:
             return pa.nulls(len(table), pa.string())
         if header in self.partitions:
             return pa.repeat(self.partitions[header], len(table))
-        column = table[header]
-        return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+        return values.single(table[header])
 
     def _convert(self, chunk: Chunk, first_row: int) -> Batch:
         names = [column.name for column in self.columns] + self.features.names
@@ -118,7 +117,7 @@ class Piece:
                 for reason, rows in _faults(column, cells[column.name], typed[column.name], unusable):
                     unusable[rows] = True
                     faulty = {name: cell.take(rows) for name, cell in cells.items()}
-                    value = _shown(faulty[column.name])
+                    value = shown(faulty[column.name])
                     rejected.append(rejected_rows(reason, self.file.path, rows + first_row, value, faulty))
         for field in self.features:
             with in_column(self.file.path, field.name):
@@ -176,7 +175,7 @@ def _to_type(cells: pa.Array, kind: pa.DataType) -> pa.Array:
     )
 
 
-def _shown(cells: pa.Array) -> pa.Array:
+def shown(cells: pa.Array) -> pa.Array:
     cells = values.plain(cells)
     if pa.types.is_nested(cells.type):
         return pa.array(map(str, cells.to_pylist()), pa.string())

@@ -32,10 +32,15 @@ def is_list(kind: pa.DataType) -> bool:
     return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 
 
+def single(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if not isinstance(column, pa.ChunkedArray):
+        return column
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
 def plain(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     """One array, with no dictionary, and with every kind of text as `string`."""
-    if isinstance(column, pa.ChunkedArray):
-        column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+    column = single(column)
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     if is_text(column.type) or column.type in (pa.binary(), pa.large_binary()):
