@@ -1,5 +1,3 @@
-
-
 import logging
 
 from causcf_core.errors import InputError, RunError

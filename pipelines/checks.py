@@ -31,7 +31,8 @@ def check_tables(tally: Tally, context: Context) -> None:
         if rejected * 100 > rows * _MOST_REJECTED_PERCENT:
             commonest = sorted(reasons, key=reasons.__getitem__, reverse=True)[:3]
             lines = [
-                f"  {reasons[reason]:,} like {tally.least['example', table, reason]}" for reason in commonest
+                f"  {reasons[reason]:,} like {tally.least['example', table, reason][-1]}"
+                for reason in commonest
             ]
             raise InputError(
                 f"{rejected:,} of the {rows:,} rows of {table} cannot be used, which is over "

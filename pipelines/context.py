@@ -39,9 +39,9 @@ class Context:
         """Counts and keeps rows that cannot be used, given as `rejected_rows`."""
         for group in pc.value_counts(rows["reason"]).to_pylist():
             tally.sums["rejected", table, group["values"]] += group["counts"]
-            first = pc.index(rows["reason"], group["values"]).as_py()
+            first = rows.slice(pc.index(rows["reason"], group["values"]).as_py(), 1).to_pylist()[0]
             tally.note(
-                ("example", table, group["values"]), describe_rejected(rows.slice(first, 1).to_pylist()[0])
+                ("example", table, group["values"]), (task, first["row"] or 0, describe_rejected(first))
             )
         self.workspace.write_rejected(f"{table}-{task}", rows)
 

@@ -45,7 +45,7 @@ def _usable_rows(task: ReadTask, context: Context, tally: Tally) -> Iterator[pa.
         tally.sums["rows", task.table] += len(batch.rows)
         if batch.rejected is not None:
             tally.sums["rows", task.table] += len(batch.rejected)
-            context.reject(task.table, f"{task.name}-{number}", batch.rejected, tally)
+            context.reject(task.table, f"{task.name}-{number:04}", batch.rejected, tally)
         held.append(batch.rows)
         cells += len(batch.rows) * batch.rows.num_columns
         if cells >= context.sizes.task_cells:

@@ -11,7 +11,6 @@ from causcf_core.progress import say
 from causcf_core.records.manifest import Features
 from causcf_core.tables import values
 from causcf_core.tables.columns import find_header
-from causcf_core.tables.pieces import in_column
 from causcf_core.tables.times import DAY, to_times
 
 _PLACE = "features"
@@ -40,7 +39,7 @@ def conform(table: pa.Table, features: Features, warn: Callable[[str], None] = s
     )
     for group, convert in groups:
         for name in (feature.name for feature in group):
-            with in_column(_PLACE, name):
+            with values.in_column(_PLACE, name):
                 columns.append(convert(cells(name)))
     return pa.table(columns, features.names)
 

@@ -14,6 +14,7 @@ from causcf_core.tables.columns import Request, fold
 from causcf_core.tables.formats import SAMPLE_BYTES, Chunk, Part, open_text, whole_text_file
 from causcf_core.tables.paths import Found
 from causcf_core.tables.respell import plan_respelling
+from causcf_core.tables.values import in_column
 
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_LINES = 30
@@ -23,7 +24,7 @@ _BLOCK_BYTES = 2**22
 class DelimitedFile:
     def __init__(self, found: Found, request: Request) -> None:
         self.path = found.path
-        self._decimal = request.spelling.decimal
+        self._spelling = request.spelling
         with open_text(self.path) as stream:
             sample = codecs.getincrementaldecoder("utf-8")().decode(stream.read(SAMPLE_BYTES))
         lines = list(itertools.islice(io.StringIO(sample, newline=""), _MOST_TITLE_LINES))
@@ -59,15 +60,14 @@ class DelimitedFile:
             for batch in batches:
                 table = _tidy(batch)
                 if respellings is None:
-                    respellings = plan_respelling(table, kinds, self._delimiter, self._decimal, self.path)
-                columns = {name: respellings.get(name, _as_is)(table[name]) for name in kinds}
+                    respellings = plan_respelling(table, kinds, self._delimiter, self._spelling, self.path)
+                columns = dict(zip(kinds, table.columns, strict=True))
+                for name, respell in respellings.items():
+                    with in_column(self.path, name):
+                        columns[name] = respell(columns[name])
                 yield Chunk(pa.table(columns), _drain(malformed))
             if malformed:
                 yield Chunk(pa.table(batches.schema.empty_table()), malformed)
-
-
-def _as_is(column: pa.Array) -> pa.Array:
-    return column
 
 
 def _drain(lines: list[str]) -> list[str]:

@@ -62,14 +62,6 @@ def reading(path: str) -> Iterator[None]:
         raise InputError(f"{path}: cannot be read: {str(error)[:300]}") from None
 
 
-@contextlib.contextmanager
-def in_column(path: str, name: str) -> Iterator[None]:
-    try:
-        yield
-    except values.CellError as error:
-        raise InputError(f"{path}: column {name!r} {error}") from None
-
-
 @dataclass(frozen=True)
 class Piece:
     """All that a worker needs to read a part of a file."""
@@ -112,7 +104,7 @@ class Piece:
         typed, rejected = {}, []
         unusable = np.zeros(len(chunk.table), bool)
         for column in self.columns:
-            with in_column(self.file.path, self.headers.get(column.name, column.name)):
+            with values.in_column(self.file.path, self.headers.get(column.name, column.name)):
                 typed[column.name] = self._converter(column)(cells[column.name])
                 for reason, rows in _faults(column, cells[column.name], typed[column.name], unusable):
                     unusable[rows] = True
@@ -120,7 +112,7 @@ class Piece:
                     value = shown(faulty[column.name])
                     rejected.append(rejected_rows(reason, self.file.path, rows + first_row, value, faulty))
         for field in self.features:
-            with in_column(self.file.path, field.name):
+            with values.in_column(self.file.path, field.name):
                 typed[field.name] = _to_type(cells[field.name], field.type)
         if chunk.malformed:
             lines = pa.array(chunk.malformed, pa.string())
@@ -150,17 +142,23 @@ def _faults(
     column: Column, cells: pa.Array, typed: pa.Array, unusable: np.ndarray
 ) -> Iterator[tuple[str, np.ndarray]]:
     """Each reason for which this column makes further rows unusable, with those rows."""
+    if column.kind == "id":
+        _refuse_swallowed_rows(typed.dictionary)
     if not typed.null_count:
         return
     rows = np.flatnonzero(values.to_mask(typed.is_null()) & ~unusable)
     faulty = values.plain(cells.take(rows))
-    if values.is_text(faulty.type) and pc.match_substring_regex(faulty, r"\n.*[,;\t|]").true_count:
-        raise values.CellError("has a cell that runs over several rows. Look for a quote that is not closed.")
+    _refuse_swallowed_rows(faulty)
     missing = values.is_missing(faulty)
     if missing.any() and not column.may_be_empty:
         yield f"{column.name} is missing", rows[missing]
     if not missing.all():
         yield f"{column.name} is not {_EXPECTED[column.kind]}", rows[~missing]
+
+
+def _refuse_swallowed_rows(cells: pa.Array) -> None:
+    if values.is_text(cells.type) and pc.match_substring_regex(cells, r"\n.*[,;\t|]").true_count:
+        raise values.CellError("has a cell that runs over several rows. Look for a quote that is not closed.")
 
 
 def _to_type(cells: pa.Array, kind: pa.DataType) -> pa.Array:

@@ -1,4 +1,4 @@
-"""Numbers and ids as spreadsheets and pandas write them in text files, put back into plain spelling."""
+"""Numbers, dates and ids as spreadsheets and pandas write them in text files, put into plain spelling."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -7,12 +7,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from causcf_core.errors import InputError
+from causcf_core.tables.columns import Spelling
+from causcf_core.tables.times import to_times
 from causcf_core.tables.values import is_missing
 
 _SAMPLE_ROWS = 5000
 _NUMERIC_KINDS = ("number", "whole", "position", "flag", "feature")
 _GAP = r"[ '’\x{a0}\x{202f}]"  # noqa: RUF001
 _ROUNDED_ID = r"^\d(?:[.,]\d+)?[eE]\+\d\d$"
+_DATE = r"^(\d\d?[-/.]\d\d?[-/.]|\d\d?[- ]\pL{3,9}[- ]|\pL{3,9} \d\d?, )(19|20)\d\d\b|^\d{4}[/.]\d\d?[/.]\d"
 
 
 def _number(decimal: str) -> str:
@@ -23,7 +26,7 @@ def _number(decimal: str) -> str:
 
 
 def plan_respelling(
-    rows: pa.RecordBatch, kinds: Mapping[str, str], delimiter: str, decimal: str | None, path: str
+    rows: pa.RecordBatch, kinds: Mapping[str, str], delimiter: str, spelling: Spelling, path: str
 ) -> dict[str, Callable[[pa.Array], pa.Array]]:
     """From the first rows of a file, a function for each column that may need one."""
     plan: dict[str, Callable[[pa.Array], pa.Array]] = {}
@@ -40,7 +43,9 @@ def plan_respelling(
             plan[name] = functools.partial(
                 pc.replace_substring_regex, pattern=r"^(-?\d+)[.,]0$", replacement=r"\1"
             )
-        if kind in _NUMERIC_KINDS:
+        if kind == "feature" and pc.all(pc.match_substring_regex(cells, _DATE)).as_py():
+            plan[name] = functools.partial(_plain_dates, day_first=spelling.day_first)
+        elif kind in _NUMERIC_KINDS:
             point, comma = (pc.match_substring_regex(cells, _number(mark)) for mark in ".,")
             if pc.or_(point, comma).true_count >= 0.9 * len(cells):
                 numeric[name] = cells, point, comma
@@ -50,7 +55,7 @@ def plan_respelling(
     marks = set(filter(None, shown.values()))
     common = marks.pop() if len(marks) == 1 else None
     for name, (cells, point, comma) in numeric.items():
-        mark = decimal or shown[name] or common
+        mark = spelling.decimal or shown[name] or common
         if mark is None:
             # Files separated by semicolons come from places that write decimal commas.
             mark, other = (",", ".") if delimiter == ";" else (".", ",")
@@ -78,3 +83,7 @@ def _plain_numbers(text: pa.Array, decimal: str) -> pa.Array:
     bare = pc.replace_substring_regex(distinct, rf"[{'.' if decimal == ',' else ','}]|{_GAP}", "")
     fits = pc.match_substring_regex(distinct, _number(decimal))
     return pc.if_else(fits, pc.replace_substring(bare, ",", "."), distinct).take(cells.indices)
+
+
+def _plain_dates(text: pa.Array, day_first: bool | None) -> pa.Array:
+    return pc.coalesce(to_times(text, day_first).cast(pa.timestamp("us")).cast(pa.string()), text)

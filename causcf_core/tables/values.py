@@ -4,14 +4,20 @@ import ast
 import contextlib
 import json
 import re
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from causcf_core.errors import InputError
+
 TEXT_LIST = pa.list_(pa.string())
 MISSING_WORDS = pa.array(
-    ["", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "nil", "\\n", "-", "?"]
+    [
+        *("", "na", "n/a", "<na>", "nan", "nat", "null", "none", "nil", "\\n", "-", "?"),
+        *("#n/a", "#div/0!", "#value!", "#ref!", "#num!"),  # spreadsheets' failed formulas
+    ]
 )
 
 _NUMBER = r"^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
@@ -22,6 +28,14 @@ _LIST_VALUE = r"""(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'|[^\s,"'][^,"']*)"""
 
 class CellError(ValueError):
     """A whole column cannot be trusted. The message continues a sentence that begins with its name."""
+
+
+@contextlib.contextmanager
+def in_column(path: str, name: str) -> Iterator[None]:
+    try:
+        yield
+    except CellError as error:
+        raise InputError(f"{path}: column {name!r} {error}") from None
 
 
 def is_text(kind: pa.DataType) -> bool:

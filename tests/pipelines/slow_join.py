@@ -1,4 +1,4 @@
-"""The seven rules of the join, one session at a time in pandas, and the records read back in the same form."""
+"""The seven rules of the join, one session at a time in pandas, and the records in the same form."""
 
 from dataclasses import dataclass, field
 

@@ -108,7 +108,7 @@ def test_rejected_rows_are_counted_and_kept(plain):
         "exposures": {"item_id is missing": 2, "timestamp is missing": 1},
         "purchases": {"user_id is missing": 1},
     }
-    rows = pq.read_table(f"{job.output}/rejected/exposures-00000-0.parquet").sort_by("row").to_pylist()
+    rows = pq.read_table(f"{job.output}/rejected/exposures-00000-0000.parquet").sort_by("row").to_pylist()
     assert [(row["row"], row["reason"]) for row in rows] == [
         (4, "item_id is missing"),
         (51, "item_id is missing"),
