@@ -7,10 +7,9 @@ import pandas as pd
 import pyarrow as pa
 
 from causcf_core.records.manifest import SPLITS
-from causcf_core.tables.versions import LATEST, Versions, index_in, latest_rows, take_rows
+from causcf_core.tables.versions import LATEST, Versions, index_in, take_rows
 from pipelines import spill
 from pipelines.arrays import (
-    distinct_rows,
     encode,
     hash_ids,
     is_run_start,
@@ -22,6 +21,7 @@ from pipelines.arrays import (
 from pipelines.catalog import Catalog
 from pipelines.context import Context
 from pipelines.days import Days
+from pipelines.events import Events, Pairs
 from pipelines.sessions import NO_LEAVE, is_complete
 from pipelines.tally import Tally
 
@@ -86,76 +86,57 @@ def _label_pairs(
 ) -> pa.Table:
     """The usable sessions, by user and time, with each pair's item row and flags."""
     user, user_ids = encode(sessions["user_id"])
-    # In this order, the searches below stay within one user's stretch of memory.
     order = np.lexsort((sessions["time"].to_numpy(), user))
-    sessions, user = sessions.take(order), user[order].astype(np.int64)
-    session_time, leave = sessions["time"].to_numpy(), sessions["leave"].to_numpy()
-    lengths, unit = list_lengths(sessions["unit"]), unnest(sessions["unit"])
-    units, window = len(catalog.units.ids), context.window
+    sessions, window = sessions.take(order), context.window
+    pairs = Pairs(
+        user[order], sessions["time"].to_numpy(), list_lengths(sessions["unit"]), unnest(sessions["unit"])
+    )
+    leave, offsets = sessions["leave"].to_numpy(), to_offsets(pairs.lengths)
 
-    key = np.repeat(user * units, lengths) + unit
-    time = np.repeat(session_time, lengths)
-    treated = unnest(sessions["position"]) <= np.repeat(leave, lengths)
-    flags = treated.astype(np.uint8)
-
+    treated = unnest(sessions["position"]) <= pairs.spread(leave)
     bought = _purchase_events(purchases, user_ids, catalog)
-    # Few pairs are ever bought, so only those are searched by time.
-    ever = np.flatnonzero(index_in(pa.array(key), pa.array(bought[0])) >= 0)
-    for name, start in (("outcome", time[ever]), ("bought_before", time[ever] - window)):
-        flags[ever[_any_event(*bought, key[ever], start, start + window)]] |= 1 << FLAGS.index(name)
+    outcome = bought.match(pairs, 0, window)
+    elsewhere = _seen_nearby(pairs, treated, window, len(user_ids), len(catalog.units.ids)) & ~treated
+    flags = np.zeros(len(treated), np.uint8)
+    for bit, flag in enumerate((treated, outcome, bought.match(pairs, -window, 0), elsewhere)):
+        flags |= flag.view(np.uint8) << bit
 
-    session_of_pair = np.repeat(np.arange(len(sessions), dtype=np.int32), lengths)
-    seen_key, seen_in = distinct_rows(key[treated], session_of_pair[treated])
-    unseen = np.flatnonzero(~treated)
-    elsewhere = _any_event(
-        seen_key, session_time[seen_in], key[unseen], time[unseen] - window + 1, time[unseen] + window
-    )
-    flags[unseen[elsewhere]] |= 1 << FLAGS.index("seen_elsewhere")
+    complete, has_leave = is_complete(pairs.time, context), leave != NO_LEAVE
+    purchased = np.diff(np.searchsorted(np.flatnonzero(outcome), offsets))
+    for name, chosen in (("with_leave_row", has_leave), ("without_leave_row", ~has_leave)):
+        _count_buying(name, pairs.lengths[complete & chosen], purchased[complete & chosen], tally)
+    tally.note("pair ids", (user_ids[0].as_py(), catalog.units.ids[int(pairs.unit[0])].as_py()))
 
-    offsets = to_offsets(lengths)
-    complete, has_leave = is_complete(session_time, context), leave != NO_LEAVE
-    purchased = np.bincount(session_of_pair[ever], read_flag(flags[ever], "outcome"), len(sessions)).astype(
-        np.int64
-    )
-    for name, chosen in (
-        ("with_leave_row", complete & has_leave),
-        ("without_leave_row", complete & ~has_leave),
-    ):
-        _count_buying(name, lengths[chosen], purchased[chosen], tally)
-    tally.note("pair ids", (user_ids[0].as_py(), catalog.units.ids[int(unit[0])].as_py()))
-
-    item_row = catalog.units.rows_of_codes(unit, time).astype(np.int32, copy=False)
-    sessions = sessions.drop_columns("unit").append_column("user", pa.array(user))
-    sessions = sessions.append_column("item_row", nest(offsets, item_row)).append_column(
-        "flags", nest(offsets, flags)
-    )
-    return sessions.filter(complete & has_leave)
+    item_row = catalog.units.rows_of_codes(pairs.unit, pairs.spread(pairs.time)).astype(np.int32, copy=False)
+    added = {"user": pa.array(pairs.user), "item_row": nest(offsets, item_row), "flags": nest(offsets, flags)}
+    sessions = pa.table({name: sessions[name] for name in sessions.column_names if name != "unit"} | added)
+    usable = complete & has_leave
+    return sessions if usable.all() else sessions.filter(usable)
 
 
 def read_flag(flags: np.ndarray, name: str) -> np.ndarray:
     return (flags >> FLAGS.index(name)) & 1
 
 
-def _purchase_events(
-    purchases: pa.Table | None, user_ids: pa.Array, catalog: Catalog
-) -> tuple[np.ndarray, np.ndarray]:
-    """The keys and times of the purchases that could match a pair, sorted."""
-    if purchases is None:
-        return np.empty(0, np.int64), np.empty(0, np.int64)
-    user, time = index_in(purchases["user_id"], user_ids), purchases["time"].to_numpy()
-    unit = catalog.unit_codes(catalog.item_codes(purchases["item"].to_numpy()), time)
-    known = (user >= 0) & (unit >= 0)
-    key, time = user[known].astype(np.int64) * len(catalog.units.ids) + unit[known], time[known]
-    order = np.lexsort((time, key))
-    return key[order], time[order]
+def _purchase_events(purchases: pa.Table | None, user_ids: pa.Array, catalog: Catalog) -> Events:
+    user = time = unit = np.empty(0, np.int64)
+    if purchases is not None:
+        user, time = index_in(purchases["user_id"], user_ids), purchases["time"].to_numpy()
+        unit = catalog.unit_codes(catalog.item_codes(purchases["item"].to_numpy()), time)
+    rows = np.flatnonzero((user >= 0) & (unit >= 0))
+    rows = rows[np.lexsort((time[rows], user[rows]))]
+    return Events(user[rows], time[rows], unit[rows], len(user_ids), len(catalog.units.ids))
 
 
-def _any_event(
-    keys: np.ndarray, times: np.ndarray, wanted: np.ndarray, start: np.ndarray, end: np.ndarray
-) -> np.ndarray:
-    """Whether each wanted key has an event at or after `start` and before `end`."""
-    rows = latest_rows(keys, times, wanted, end - 1)
-    return (rows >= 0) & (times[rows] >= start) if len(keys) else rows >= 0
+def _seen_nearby(pairs: Pairs, treated: np.ndarray, window: int, users: int, units: int) -> np.ndarray:
+    """For unseen pairs, whether the user saw the unit less than a window before or after."""
+    follows = np.append(False, (np.diff(pairs.user) == 0) & (np.diff(pairs.time) < window))
+    has_neighbour = follows | np.roll(follows, -1)
+    seen = treated & pairs.spread(has_neighbour)
+    events = Events(
+        pairs.spread(pairs.user)[seen], pairs.spread(pairs.time)[seen], pairs.unit[seen], users, units
+    )
+    return events.match(pairs, 1 - window, window)
 
 
 def _count_buying(name: str, pairs: np.ndarray, purchased: np.ndarray, tally: Tally) -> None:

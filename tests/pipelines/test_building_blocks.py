@@ -4,6 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pipelines.arrays import distinct_rows, hash_ids
+from pipelines.events import Events, Pairs
 from pipelines.spill import Buckets, gather
 from pipelines.workspace import Workspace
 
@@ -31,3 +32,17 @@ def test_a_retried_scatter_repeats_itself_and_keeps_to_its_fan_out(tmp_path):
     assert buckets.scatter(rows, "users", "user_id", "task") == slices
     assert 1 < len(slices) <= 16
     assert gather([piece for _, piece in slices], "users").sort_by("user_id") == rows.sort_by("user_id")
+
+
+MOMENT = st.tuples(st.integers(0, 2), st.integers(0, 6), st.integers(0, 2))  # user, time, unit
+
+
+@settings(derandomize=True, deadline=None)
+@given(st.lists(MOMENT), st.lists(MOMENT, min_size=1), st.integers(-3, 0), st.integers(0, 3))
+def test_events_match_the_pairs_whose_span_holds_one(events, pairs, start, end):
+    events, pairs = sorted(events), sorted(pairs)
+    user, time, unit = np.array(pairs).T
+    index = Events(*np.array(events, np.int64).reshape(-1, 3).T, users=3, units=3)
+    assert index.match(Pairs(user, time, np.ones_like(user), unit), start, end).tolist() == [
+        any((who, at, what) in events for at in range(when + start, when + end)) for who, when, what in pairs
+    ]
