@@ -62,7 +62,7 @@ def check_sessions(tally: Tally, context: Context) -> None:
 def check_pairs(tally: Tally, control: int, treated: int, test_from: int, context: Context) -> None:
     check_tables(tally, context)
     logs = context.logs
-    if not tally.sums["train", "pairs"]:
+    if not control + treated:
         raise InputError(
             f"No session is left to train on before test_from ({spell_time(test_from)}). Usable sessions run "
             f"{_span(tally, 'usable time')}. Set a later logs.test_from, or add earlier logs."

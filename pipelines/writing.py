@@ -76,12 +76,15 @@ def write_shards(bucket: int, inputs: list[Labelled], tally: Tally, context: Con
         sessions["rank"].to_numpy(),
         list_lengths(sessions["flags"]),
     )
+    split_of, train_pairs = sessions["split"].to_numpy(), layout.tally.sums["train", "pairs"]
+    if not train_pairs:  # so few sessions that the hash gave validation all of them
+        split_of = np.where(split_of == SPLITS.index("validation"), SPLITS.index("train"), split_of)
     for number, split in enumerate(SPLITS):
-        rows = np.flatnonzero(sessions["split"].to_numpy() == number)
+        rows = np.flatnonzero(split_of == number)
         pairs = int(lengths[rows].sum())
         count = max(
             round(pairs / context.sizes.shard_pairs),
-            math.ceil(_FEWEST_TRAIN_SHARDS * pairs / max(pairs, layout.tally.sums["train", "pairs"])),
+            math.ceil(_FEWEST_TRAIN_SHARDS * pairs / max(pairs, train_pairs, 1)),
         )
         for index, part in enumerate(_cut_between_users(rows, user[rows], lengths[rows], count)):
             name = f"{split}-{bucket:05}-{index:03}.tfrecord"

@@ -1,12 +1,16 @@
 from collections import Counter
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from causcf_core.records.items import read_items
 from causcf_core.records.manifest import read_manifest
+from causcf_core.settings import Job
 from causcf_core.tables import fingerprint
+from pipelines.arrays import hash_ids
 from pipelines.plan import Sizes
 from pipelines.prepare import prepare
 from tests.pipelines.messy_logs import HOUR, START, UNTIL, WINDOW, messy_logs, write_job
@@ -177,3 +181,27 @@ def test_logs_of_one_day_hold_out_its_last_fifth(tmp_path, capsys):
         0.1 < sum(shard.sessions for shard in manifest.shards_of(["test"])) / manifest.counts.sessions < 0.3
     )
     assert "one usable day" in capsys.readouterr().err
+
+
+def test_one_session_given_by_uri_is_enough(tmp_path):
+    names = pa.array([f"s{number}" for number in range(100)])
+    session = names[int(np.argmax(hash_ids(names) % 10 == 0))].as_py()  # one that validation would take
+    tables = {
+        "exposures": f"session_id,user_id,item_id,position,timestamp\n{session},7,a,1,2026-03-01\n"
+        f"{session},7,b,2,2026-03-01\n",
+        "leaves": f"session_id,leave_position\n{session},1\n",
+        "purchases": "user_id,item_id,timestamp\n7,b,2026-03-01\n",
+        "users": "user_id\n7\n",
+        "items": "item_id,shelf\na,top\n",
+    }
+    for name, content in tables.items():
+        (tmp_path / f"{name} 1.csv").write_text(content)
+    logs = {name: f"{tmp_path.as_uri()}/{name}*" for name in tables}
+    job = Job(
+        output=f"{tmp_path.as_uri()}/out", logs=logs | {"purchases_until": UNTIL, "item_level": "shelf"}
+    )
+    pairs = read_pairs(job.records, prepare(job))
+    assert [(pair["split"], pair["item_id"], pair["treatment"], pair["outcome"]) for pair in pairs] == [
+        ("train", "top", True, False),
+        ("train", "b", False, True),
+    ]
