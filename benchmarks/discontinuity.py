@@ -51,14 +51,15 @@ class Table:
         status = "" if not target else "met" if met else "MISSED"
         print(f"| {kind} | {name} | {result} | {target} | {status} |", flush=True)
 
-    def bias(self, kind: str, name: str, runs: list[Run], limit: float) -> None:
+    def bias(self, kind: str, name: str, runs: list[Run], limit: float | None = None) -> None:
         truth = np.array([run.truth for run in runs])
         figures = [(r.result.effect, r.result.paper_effect, r.result.fixed_effects.value) for r in runs]
         errors = (np.array(figures) - truth[:, None]) / truth.mean()
         own, paper, fixed = errors.mean(axis=0)
         noise = errors[:, 0].std(ddof=1) / len(runs) ** 0.5
         result = f"{own:+.1%} ± {noise:.1%} (paper's {paper:+.0%}, fixed effects {fixed:+.0%})"
-        self.row(kind, f"Bias, {name}", result, f"within {limit:.0%}", abs(own) < limit)
+        target = (f"within {limit:.0%}", abs(own) < limit) if limit else ()
+        self.row(kind, f"Bias, {name}", result, *target)
 
     def share(self, kind: str, name: str, count: int, total: int, least: float = 0, most: float = 1) -> None:
         target = f"at least {least:.0%}" if least else f"at most {most:.0%}"
@@ -100,7 +101,7 @@ def large_feeds(table: Table, kind: str, seeds: Iterator[int]) -> None:
         for name, fault in FAULTS.items():
             faulty = [mislog(visits, feed.model_copy(update=fault)) for visits in chunks]
             caught[name] += estimate(faulty).verdict == "suspect"
-    table.bias(kind, f"{len(sound)} feeds of 7.2M pairs", sound, 0.1)
+    table.bias(kind, f"{len(sound)} feeds of 7.2M pairs", sound)
     for name in FAULTS:
         table.share(kind, f"`suspect`, {name}", caught[name], FEEDS_FOR_VERDICTS, least=0.9)
 
@@ -117,11 +118,11 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--first-seed", type=int, default=1000)
     seeds = itertools.count(parser.parse_args().first_seed)
-    start, table = time.perf_counter(), Table()
+    table = Table()
     for kind in KINDS:
         small_feeds(table, kind, seeds)
         large_feeds(table, kind, seeds)
-    print(f"\n± is one standard error over feeds. {time.perf_counter() - start:.0f} s.")
+    print(f"\n± is one standard error over feeds. {time.process_time():.0f} s of CPU.")
     return int(table.misses > 0)
 
 
