@@ -27,6 +27,7 @@ class Data:
             for count in ("sessions", "users", "pairs", "purchased")
         )
         self.purchase_rate = (self.purchased + 1) / (self.pairs + 2)
+        self.base_logit = float(np.log(self.purchase_rate / (1 - self.purchase_rate)))
 
         self.item_pairs = np.bincount(items.item_of_row, items.treated + items.control)
         served = np.argsort(-self.item_pairs, kind="stable")[: np.count_nonzero(self.item_pairs)]

@@ -21,6 +21,7 @@ from trainer.inputs import SHARD_SIGNATURE, Batch, Reader
 from trainer.models import model_class
 from trainer.models.base import INITIAL_ACCUMULATOR, EffectModel
 
+_RATE_DECAY = 0.8  # each epoch; by itself Adagrad settles too slowly to show small gains on validation
 _SHARDS_PER_ROUND = 32  # between checkpoints, at least
 _STEPS_PER_EXTRA_WORKER = 50
 _VALIDATION_BATCH_PAIRS = 65_536
@@ -47,8 +48,6 @@ class Loop:
         if state.latest:
             self._checkpoints.restore(state.latest)
             progress.say(f"Resuming in epoch {len(state.epochs) + 1}, after {state.current.shards} shards.")
-        else:
-            model.warm_up(data)
         self._train = self._over_shard(lambda batch: model.train_step(batch)["loss"], model.batch_pairs)
         self._validate = self._over_shard(model.compute_loss, _VALIDATION_BATCH_PAIRS)
 
@@ -74,6 +73,7 @@ class Loop:
 
     def _run_epoch(self) -> Epoch:
         state, sums = self._state, self._state.current
+        self.model.optimizer.learning_rate.assign(self.model.learning_rate * _RATE_DECAY ** len(state.epochs))
         random = np.random.default_rng([self._job.train.seed, len(state.epochs)])
         shards = [self._data.train[index] for index in random.permutation(len(self._data.train))]
         with progress.bars() as bars:

@@ -1,7 +1,10 @@
 """The layers that turn an encoded user or item into a vector."""
 
+import itertools
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 import tf_keras as keras
 
@@ -9,21 +12,34 @@ from trainer.encoding import PADDING_ROW, Encoded, Encoder
 from trainer.pairing import take
 
 EMBEDDING_WIDTH = 8
+ID_PACE = 5.0
 
 Seeds = Iterator[int]  # one for each initialiser, so that no global seed is touched
 
 
-class Table(keras.layers.Layer):
-    """An embedding table. Each distinct row travels from its server once, and only those rows are updated."""
+class Squares(NamedTuple):
+    """A tower's weights in use, squared and summed, for the L2 penalty."""
 
-    def __init__(self, rows: int, width: int, spread: float, seeds: Seeds) -> None:
+    ids: tf.Tensor  # [n]: only the rows looked up, or the table's gradient would be dense
+    shared: tf.Tensor
+
+
+class Table(keras.layers.Layer):
+    """An embedding table. Each distinct row travels from its server once, and only those rows are updated.
+
+    Rows are stored divided by `pace`, so Adagrad moves them that many times faster than the dense layers,
+    whose many weights all push the same outputs.
+    """
+
+    def __init__(self, rows: int, width: int, spread: float, pace: float, seeds: Seeds) -> None:
         super().__init__()
-        initializer = keras.initializers.RandomNormal(stddev=spread, seed=next(seeds))
+        self._pace = pace
+        initializer = keras.initializers.RandomNormal(stddev=spread / pace, seed=next(seeds))
         self.table = self.add_weight("table", (rows, width), initializer=initializer)
 
     def call(self, rows: tf.Tensor) -> tf.Tensor:
         distinct, place = tf.unique(rows)
-        return take(tf.nn.embedding_lookup(self.table, distinct), place)
+        return take(self._pace * tf.nn.embedding_lookup(self.table, distinct), place)
 
 
 class FeatureEmbedding(keras.layers.Layer):
@@ -31,7 +47,7 @@ class FeatureEmbedding(keras.layers.Layer):
 
     def __init__(self, encoder: Encoder, seeds: Seeds) -> None:
         super().__init__()
-        self.table = Table(encoder.table_rows, EMBEDDING_WIDTH, 0.05, seeds)
+        self.table = Table(encoder.table_rows, EMBEDDING_WIDTH, 0.3, 10.0, seeds)
         self.width = encoder.number_width + EMBEDDING_WIDTH * (
             encoder.row_width + len(encoder.features.lists)
         )
@@ -48,21 +64,31 @@ class FeatureEmbedding(keras.layers.Layer):
 
 
 class Network(keras.layers.Layer):
-    """Dense layers with ReLU between them. `gain` scales the last layer's initial weights."""
+    """Dense layers with ReLU between them. `gain` scales the last layer's initial weights.
+
+    All layers share one variable, so a step costs one trip to its server rather than two a layer.
+    """
 
     def __init__(self, widths: Sequence[int], seeds: Seeds, gain: float = 0.1) -> None:
+        """`widths` starts with the input's."""
         super().__init__()
-        self.dense = []
-        for width in widths[:-1]:
-            initializer = keras.initializers.HeNormal(next(seeds))
-            self.dense.append(keras.layers.Dense(width, "relu", kernel_initializer=initializer))
-        last = keras.initializers.VarianceScaling(gain**2, seed=next(seeds))
-        self.dense.append(keras.layers.Dense(widths[-1], kernel_initializer=last))
+        self._shapes = list(itertools.pairwise(widths))
+        random = np.random.default_rng(next(seeds))
+        gains = [2**0.5] * (len(self._shapes) - 1) + [gain]
+        kernels = [
+            random.normal(0, scale / max(inputs, 1) ** 0.5, inputs * outputs)
+            for scale, (inputs, outputs) in zip(gains, self._shapes, strict=True)
+        ]
+        self._sizes = [*map(len, kernels), *widths[1:]]
+        start = np.concatenate([*kernels, np.zeros(sum(widths[1:]))]).astype(np.float32)
+        self.flat = tf.Variable(start, name="network")
 
-    def call(self, values: tf.Tensor) -> tf.Tensor:
-        for layer in self.dense:
-            values = layer(values)
-        return values
-
-    def squared_weights(self) -> tf.Tensor:
-        return tf.add_n([2 * tf.nn.l2_loss(layer.kernel) for layer in self.dense])
+    def call(self, values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """The outputs, and the kernels' sum of squares."""
+        parts = tf.split(tf.convert_to_tensor(self.flat), self._sizes)
+        kernels, biases = parts[: len(self._shapes)], parts[len(self._shapes) :]
+        for layer, (shape, kernel, bias) in enumerate(zip(self._shapes, kernels, biases, strict=True)):
+            values = tf.nn.bias_add(
+                tf.matmul(tf.nn.relu(values) if layer else values, tf.reshape(kernel, shape)), bias
+            )
+        return values, 2 * tf.add_n([tf.nn.l2_loss(kernel) for kernel in kernels])

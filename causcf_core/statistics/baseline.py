@@ -1,6 +1,6 @@
 """The chance of buying an item that was not seen, by its slot and by how deep its session went.
 
-    log-odds = slot term + mood(depth score) + damping * rarity of the slot's purchases * depth score
+    log-odds = slot term + mood(depth score) + damping * rarity of the slot's purchases * first guess at the mood
 
 The fit uses unseen slots alone. Nothing bought there can have made the user leave, so exits that follow a
 find do not bend it. The mood is a smoothing spline: free where data are plenty, straight where they run out.
@@ -10,7 +10,7 @@ and damp the mood there. Most unseen slots are of that kind, so without the last
 understated at the margin, and the effect overstated.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
@@ -21,6 +21,8 @@ KNOTS = np.linspace(-3, 3, 13)
 _BENDS = np.exp(np.interp(KNOTS[1:-1], [0, 1.5], np.log([0.2, 0.025])))
 _RARITY_SLOTS = 3  # on each side; a single slot's rate is too noisy to divide by
 _RIDGE = 1e-3  # keeps terms finite where nothing was bought
+_TYPICAL_MOOD = 0.25  # log-odds for each unit of the depth score
+_DAMPING_SPREAD = 0.4  # of its prior
 _MAX_STEPS = 30
 
 
@@ -29,20 +31,21 @@ class Baseline:
     slot_terms: np.ndarray  # [replicates, slots]
     coefficients: np.ndarray  # [replicates, terms]: the mood at each knot, then the damping
     rarity: np.ndarray  # [slots]: the purchase rate of all unseen pairs, over that of the slot's
+    damped: np.ndarray  # [knots]: the curve that the damping acts on
 
     def rates(self, scores: np.ndarray) -> np.ndarray:
         """[replicates, n, slots], for depth scores of shape [n, 1] or [n, slots]."""
-        return self.rates_of_terms(design(scores, self.rarity))
+        return self.rates_of_terms(design(scores, self.rarity, self.damped))
 
     def rates_of_terms(self, terms: np.ndarray) -> np.ndarray:
         return special.expit(self.slot_terms[:, None, :] + np.tensordot(self.coefficients, terms, (1, 2)))
 
 
-def design(scores: np.ndarray, rarity: np.ndarray) -> np.ndarray:
+def design(scores: np.ndarray, rarity: np.ndarray, damped: np.ndarray) -> np.ndarray:
     """[n, slots, terms]: the weights that interpolate between knots, then what the damping multiplies."""
     scores = np.broadcast_to(scores.clip(KNOTS[0], KNOTS[-1]), (len(scores), len(rarity)))
     spline = np.maximum(1 - np.abs(scores[..., None] - KNOTS) / (KNOTS[1] - KNOTS[0]), 0)
-    return np.dstack([spline, scores * rarity])
+    return np.dstack([spline, spline @ damped * rarity])
 
 
 def fit_baseline(pairs: np.ndarray, bought: np.ndarray, scores: np.ndarray) -> Baseline:
@@ -53,16 +56,21 @@ def fit_baseline(pairs: np.ndarray, bought: np.ndarray, scores: np.ndarray) -> B
     near = np.abs(slot[:, None] - slot) <= _RARITY_SLOTS
     rarity = rate * (near @ slot_pairs + 1 / rate) / (near @ slot_bought + 1)
     slot_terms = special.logit((slot_bought + rate) / (slot_pairs + 1))
-    start = Baseline(slot_terms[None], np.zeros((1, len(KNOTS) + 1)), rarity)
-    terms = design(scores[:, None], rarity)
-    whole = _newton(pairs[:1], bought[:1], terms, start, start)
+    # Exits after a find bend the mood, so a first fit with a straight line finds the curve to damp.
+    damped = _TYPICAL_MOOD * KNOTS
+    for _ in range(2):
+        start = Baseline(slot_terms[None], np.zeros((1, len(KNOTS) + 1)), rarity, damped)
+        terms = design(scores[:, None], rarity, damped)
+        whole = _newton(pairs[:1], bought[:1], terms, start, start)
+        mood = whole.coefficients[0, :-1]
+        damped = 0.8 * (mood - mood[len(KNOTS) // 2]) + 0.2 * damped
     return _newton(pairs, bought, terms, whole, start)
 
 
 def penalty_matrix() -> np.ndarray:
     """The precision of the coefficients' prior."""
     bends = np.diff(np.eye(len(KNOTS), len(KNOTS) + 1), 2, axis=0) / _BENDS[:, None]
-    return bends.T @ bends + np.diag([_RIDGE] * len(KNOTS) + [1.0])
+    return bends.T @ bends + np.diag([_RIDGE] * len(KNOTS) + [_DAMPING_SPREAD**-2])
 
 
 def _newton(
@@ -85,7 +93,9 @@ def _newton(
         slot_step = (slot_gradient - np.vecmat(step, cross)) / slot_curvature
 
         shrink = 1 / np.maximum(np.abs(np.hstack([slot_step, step])).max(axis=1, keepdims=True) / 2, 1)
-        fit = Baseline(fit.slot_terms + shrink * slot_step, fit.coefficients + shrink * step, fit.rarity)
+        fit = replace(
+            fit, slot_terms=fit.slot_terms + shrink * slot_step, coefficients=fit.coefficients + shrink * step
+        )
         if (slot_step * slot_gradient).sum() + (step * gradient).sum() < 1e-3:
             break
     return fit

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from trainer.models.base import EffectModel
 
 MODELS = {
-    "causcf": "trainer.models.causcf:CausCF",
+    "causcf": "trainer.models.causcf.model:CausCF",
     "causcf-paper": "trainer.models.paper:PaperCausCF",
 }
 

@@ -9,27 +9,27 @@ from trainer.encoding import Encoded, Encoder
 from trainer.inputs import Batch
 from trainer.models.base import EffectModel, Probabilities
 from trainer.pairing import Pairing
-from trainer.towers import EMBEDDING_WIDTH, FeatureEmbedding, Network, Seeds, Table
+from trainer.towers import EMBEDDING_WIDTH, ID_PACE, FeatureEmbedding, Network, Seeds, Squares, Table
 
 
 class Tower(keras.layers.Layer):
-    """Equation 6. Returns the vectors, and each one's embeddings for the L2 penalty."""
+    """Equation 6."""
 
     def __init__(self, encoder: Encoder, widths: tuple[int, ...], seeds: Seeds) -> None:
         super().__init__()
-        self.ids = Table(encoder.ids.size, EMBEDDING_WIDTH, 0.0, seeds)
+        self.ids = Table(encoder.ids.size, EMBEDDING_WIDTH, 0.0, ID_PACE, seeds)
         self.features = FeatureEmbedding(encoder, seeds)
-        self.network = Network(widths, seeds)
+        self.network = Network((EMBEDDING_WIDTH + self.features.width, *widths), seeds)
 
-    def call(self, encoded: Encoded) -> tuple[tf.Tensor, tf.Tensor]:
+    def call(self, encoded: Encoded) -> tuple[tf.Tensor, Squares]:
         ids = self.ids(encoded.id)
-        return self.network(tf.concat([ids, self.features(encoded)], axis=1)), ids
+        vectors, shared = self.network(tf.concat([ids, self.features(encoded)], axis=1))
+        return vectors, Squares(tf.reduce_sum(ids**2, axis=1), shared)
 
 
 class PaperCausCF(EffectModel):
     default_towers = (512, 256, 128)
-    default_learning_rate = 0.01
-    default_l2 = 10.0
+    default_learning_rate = 0.004
 
     def __init__(self, data: Data, settings: Train) -> None:
         super().__init__(data, settings)
@@ -58,15 +58,10 @@ class PaperCausCF(EffectModel):
 
     def compute_loss(self, batch: Batch, training: bool = False) -> tf.Tensor:
         """Equation 8."""
-        (users, user_ids), (items, item_ids) = self.user_tower(batch.users), self.item_tower(batch.items)
+        users, user_squares = self.user_tower(batch.users)
+        items, item_squares = self.item_tower(batch.items)
         control, treated = self.logits(users, items, batch.pairs)
         loss = self.cross_entropy(batch.outcome, tf.where(batch.treatment == 1, treated, control))
-        if not training:
-            return loss
-        # Only the rows in use are penalised, or the tables' gradients would be dense.
-        penalty = tf.reduce_sum(user_ids**2) / self.sessions_per_user
-        penalty += tf.reduce_sum(batch.item_share[:, None] * item_ids**2)
-        dense = self.user_tower.network.squared_weights() + self.item_tower.network.squared_weights()
-        return loss + self.l2 * (
-            penalty + self.batch_share(batch) * (dense + tf.reduce_sum(self.treatments**2))
-        )
+        if training:
+            loss += self.penalty(batch, user_squares, item_squares, tf.reduce_sum(tf.square(self.treatments)))
+        return loss

@@ -58,10 +58,15 @@ def draw_visits(feed: Feed) -> Iterator[Visits]:
     """The whole feed in memory, a chunk of users at a time. `simulate` writes exactly these draws."""
     market = build_market(feed)
     user, time, run = _draw_schedule(feed)
-    starts = np.unique(np.searchsorted(user, user[:: max(1, _CHUNK_PAIRS // feed.slots)]))
-    for part, session in enumerate(np.split(np.arange(feed.sessions), starts[1:])):
-        random = feed.random("visits", part)
-        yield mislog(_draw_chunk(random, market, session, user[session], time[session], run[session]), feed)
+    logged = (time >= START) & (time < START + feed.days * DAY)
+    session = np.cumsum(logged) - 1
+    starts = np.unique(np.searchsorted(user, user[logged][:: max(1, _CHUNK_PAIRS // feed.slots)]))
+    for part, rows in enumerate(np.split(np.arange(len(user)), starts[1:])):
+        visits = _draw_chunk(
+            feed.random("visits", part), market, session[rows], user[rows], time[rows], run[rows]
+        )
+        kept = {name: values[logged[rows]] for name, values in vars(visits).items() if name != "purchases"}
+        yield mislog(replace(visits, **kept), feed)
 
 
 def mislog(visits: Visits, feed: Feed) -> Visits:
@@ -77,15 +82,21 @@ def mislog(visits: Visits, feed: Feed) -> Visits:
 
 
 def _draw_schedule(feed: Feed) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each session's user, time and run of similar sessions, sorted by user and time."""
+    """Each session's user, time and run of similar sessions, sorted by user and time.
+
+    Life goes on before and after the logs. Without those sessions' purchases, the first and last day would sell less.
+    """
     random = feed.random("schedule")
     run = np.arange(feed.sessions) // feed.daily_sessions
     day = random.integers(feed.days, size=run[-1] + 1)
+    unlogged = np.repeat([-1, feed.days, feed.days + 1], len(day) // feed.days)
+    run = np.append(run, len(day) + np.arange(len(unlogged) * feed.daily_sessions) // feed.daily_sessions)
+    day = np.append(day, unlogged)
     activity = np.cumsum(random.lognormal(0, 0.6, feed.users))
     old_users = feed.users - int(feed.users * feed.new_share)
-    reach = np.where(day == feed.days - 1, activity[-1], activity[old_users - 1])
+    reach = np.where(day >= feed.days - 1, activity[-1], activity[old_users - 1])
     user = np.searchsorted(activity, random.random(len(day)) * reach)[run]
-    time = START + day[run] * DAY + random.integers(86_400, size=feed.sessions) * 1_000_000
+    time = START + day[run] * DAY + random.integers(86_400, size=len(run)) * 1_000_000
     order = np.lexsort((time, user))
     return user[order], time[order], run[order]
 

@@ -36,7 +36,7 @@ def test_the_baseline_maximises_its_penalised_likelihood():
     scores, pairs = np.linspace(-2, 2, 9), np.triu(np.full((9, 8), 500))
     bought = random.binomial(pairs, special.expit(-2 - np.arange(8) / 5 + 0.3 * scores[:, None] ** 2))
     fit = fit_baseline(pairs[None], bought[None], scores)
-    terms = design(scores[:, None], fit.rarity)
+    terms = design(scores[:, None], fit.rarity, fit.damped)
 
     def log_odds(values):
         return values[:8] + terms @ values[8:]

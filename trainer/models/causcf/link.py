@@ -1,0 +1,116 @@
+"""How the towers' scores become probabilities, through a few named coefficients.
+
+Seeing an item can shift the log-odds of a purchase and can add a chance of its own:
+`p_treated = q + (1 - q)·s`, where `q` is the shifted probability. The data decide the mix.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from trainer.models.base import Probabilities
+
+
+class Scores(NamedTuple):
+    """What the towers say of each pair. Log-odds are relative to those of the overall purchase rate."""
+
+    preference: tf.Tensor  # log-odds of buying unseen, given the place in the feed
+    served_user: tf.Tensor  # these three add up to the same for a pair whose place is not known
+    served_item: tf.Tensor
+    served_match: tf.Tensor
+    user_response: tf.Tensor  # each raises or lowers the effect, relative to the average
+    item_response: tf.Tensor
+    item_id_response: tf.Tensor
+
+    @property
+    def served(self) -> tf.Tensor:
+        return self.served_user + self.served_item + self.served_match
+
+
+class Places(NamedTuple):
+    """Where each pair stood in its feed."""
+
+    slot: tf.Tensor
+    height: tf.Tensor  # from 1 at the top to -1 at the bottom
+    log_odds: tf.Tensor  # the position and depth terms together
+
+
+class Coefficients(NamedTuple):
+    """Floats or scalar tensors."""
+
+    # The log-odds of buying unseen, in the feed.
+    intercept: Any = 0.0
+    preference: Any = 1.0
+    served: Any = 0.0
+    height: Any = 0.0
+    height_squared: Any = 0.0
+
+    # The effect. An added chance is in units of the overall purchase rate.
+    shift: Any = 0.0
+    added: Any = 0.0
+    shift_by_response: Any = 0.3
+    added_by_response: Any = 0.3
+
+    # The response, a product of factors for the user, the item and their match.
+    user_response: Any = 1.0
+    item_response: Any = 1.0
+    item_id_response: Any = 1.0
+    user_buying: Any = 0.0
+    item_buying: Any = 0.0
+    match_buying: Any = 0.0
+
+    # At serving, a pair is averaged over the places that it might get. That flattens a shift in log-odds.
+    serving_intercept: Any = 0.0
+    serving_slope: Any = 1.0
+    serving_shift: Any = 1.0
+
+
+def sparse(**values: float) -> np.ndarray:
+    """A vector of coefficients that is zero but for these."""
+    return np.array(Coefficients(**dict.fromkeys(Coefficients._fields, 0.0) | values))
+
+
+class Link:
+    def __init__(self, coefficients: tf.Tensor | np.ndarray, purchase_rate: float) -> None:
+        self._of = Coefficients(*tf.unstack(tf.cast(coefficients, tf.float32)))
+        self._rate = purchase_rate
+        self._base = float(np.log(purchase_rate / (1 - purchase_rate)))
+
+    def in_feed(self, scores: Scores, places: Places | None) -> Probabilities:
+        """For logged pairs, with their places if the logs have them."""
+        of = self._of
+        odds = of.intercept + of.preference * scores.preference
+        if places:
+            # The terms were measured without features, which explain a part of them. A curve takes that back.
+            bend = places.height * (of.height + of.height_squared * places.height)
+            odds += places.log_odds + bend + of.served * scores.served
+        return self._probabilities(odds, scores, 1.0)
+
+    def at_serving(self, scores: Scores) -> Probabilities:
+        odds = self._of.serving_intercept + self._of.serving_slope * scores.served
+        return self._probabilities(odds, scores, self._of.serving_shift)
+
+    def _probabilities(
+        self, odds: tf.Tensor, scores: Scores, shift_scale: tf.Tensor | float
+    ) -> Probabilities:
+        of = self._of
+        user = 1 + of.user_response * scores.user_response + of.user_buying * scores.served_user
+        item = 1 + of.item_response * scores.item_response + of.item_buying * scores.served_item
+        item += of.item_id_response * scores.item_id_response
+        response = user * item * (1 + of.match_buying * scores.served_match) - 1
+
+        odds += self._base
+        shifted = tf.sigmoid(odds + shift_scale * (of.shift + of.shift_by_response * response))
+        added = (1 - shifted) * tf.minimum(self._rate * (of.added + of.added_by_response * response), 0.95)
+        # A negative chance takes away as much at first, but never more than there is.
+        return Probabilities(
+            tf.sigmoid(odds), shifted + added * shifted / (shifted + tf.nn.relu(-added) + 1e-12)
+        )
+
+
+def observed(probabilities: Probabilities, treatment: tf.Tensor) -> tf.Tensor:
+    """The chance of a purchase in the arm that each pair was in, kept clear of 0 and 1."""
+    return tf.clip_by_value(
+        tf.where(treatment == 1, probabilities.treated, probabilities.control), 1e-9, 1 - 1e-6
+    )
