@@ -1,0 +1,137 @@
+"""The charts of the feed's report."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from causcf.evaluation.metrics import CalibrationBin, ItemComparison, Quantile
+from causcf.evaluation.rdd_result import Balance, Discontinuity, JumpPoint
+from causcf.report.charts import (
+    GREY,
+    MEASURED,
+    MODEL,
+    NAIVE,
+    Legend,
+    chart,
+    diagonal,
+    in_points,
+    in_whole_numbers,
+    intervals,
+    zero_line,
+)
+
+_ITEMS_IN_SCATTER = 600
+_BALANCE_GATE = 0.1
+_ITEM_COLOURS = "#2b6cb0", "#b83280", "#8a6d0b"
+
+
+@chart
+def jump(axes: Axes, points: Sequence[JumpPoint]) -> Legend:
+    lag, rate, baseline = np.array([(point.lag, point.rate, point.baseline) for point in points]).T
+    for side in lag <= 0, lag > 0:
+        axes.plot(lag[side], baseline[side], "--", color=GREY)
+        axes.plot(lag[side], rate[side], "o-", color=MEASURED)
+    axes.fill_between(lag, baseline, rate, where=(lag <= 0).tolist(), color=MEASURED, alpha=0.14, linewidth=0)
+    axes.axvline(0.5, color=GREY, linewidth=0.9)
+    for words, side, shift in ("seen", "right", -8), ("not seen", "left", 8):
+        axes.annotate(words, (0.5, 1), (shift, -12), ("data", "axes fraction"), "offset points", ha=side)
+    axes.margins(y=0.12)
+    in_whole_numbers(axes.xaxis, "Slots past the last one seen")
+    in_points(axes.yaxis, "Bought", "%")
+    return ("Observed", MEASURED), ("Expected if not seen", GREY)
+
+
+@chart
+def effect_by_position(axes: Axes, result: Discontinuity) -> Legend:
+    intervals(axes, [(point.position, point.effect) for point in result.positions], MEASURED)
+    axes.axhline(result.effect or 0, color=MEASURED, linewidth=1, linestyle="--")
+    zero_line(axes)
+    in_whole_numbers(axes.xaxis, "Position")
+    in_points(axes.yaxis, "Effect, points")
+    return ()
+
+
+def _frame_balance(axes: Axes) -> None:
+    axes.axhline(_BALANCE_GATE, color=NAIVE, linewidth=1)
+    axes.set_ylim(0, max(axes.get_ylim()[1], 1.3 * _BALANCE_GATE))
+    axes.set_ylabel("Standardised difference")
+    in_whole_numbers(axes.xaxis, "Leave position")
+
+
+def _plot_balance(axes: Axes, points: Sequence[Balance], colour: str, chance_colour: str) -> None:
+    position = [point.position for point in points]
+    axes.plot(position, [point.by_chance for point in points], "--", color=chance_colour, linewidth=1)
+    axes.plot(position, [point.difference for point in points], ".-", color=colour, linewidth=1.3)
+
+
+@chart
+def balance(axes: Axes, points: Sequence[Balance]) -> Legend:
+    _plot_balance(axes, points, MEASURED, GREY)
+    _frame_balance(axes)
+    return ("Observed", MEASURED), ("By chance alone", GREY), (f"The {_BALANCE_GATE} gate", NAIVE)
+
+
+@chart
+def item_balance(axes: Axes, by_item: Mapping[str, Sequence[Balance]]) -> Legend:
+    legend = list(zip(by_item, _ITEM_COLOURS, strict=False))
+    for item, colour in legend:
+        _plot_balance(axes, by_item[item], colour, colour)
+    _frame_balance(axes)
+    return legend
+
+
+def _causal_series(items: Sequence[ItemComparison]) -> tuple[str, str]:
+    return ("Model", MODEL) if items[0].measured is None else ("Measured", MEASURED)
+
+
+@chart
+def effect_distributions(axes: Axes, items: Sequence[ItemComparison]) -> Legend:
+    effects = np.array([(item.naive, item.causal) for item in items]).T
+    legend = ("Naive", NAIVE), _causal_series(items)
+    low, high = np.quantile(effects, [0.005, 0.995])
+    for values, (_, colour) in zip(effects, legend, strict=True):
+        counts, edges = np.histogram(values.clip(low, high), 40, (min(low, 0), max(high, low + 1e-6)))
+        axes.stairs(counts, edges, fill=True, color=colour, alpha=0.7)
+    in_points(axes.xaxis, "Effect, points")
+    in_whole_numbers(axes.yaxis, "Items")
+    return legend
+
+
+@chart
+def naive_against_causal(axes: Axes, items: Sequence[ItemComparison]) -> Legend:
+    label, colour = _causal_series(items)
+    naive, causal = np.array([(item.naive, item.causal) for item in items[:_ITEMS_IN_SCATTER]]).T
+    axes.plot(naive, causal, "o", color=colour, alpha=0.45, markersize=4, markeredgewidth=0)
+    zero_line(axes)
+    diagonal(axes)
+    in_points(axes.xaxis, "Naive effect, points")
+    in_points(axes.yaxis, f"{label} effect, points")
+    return ()
+
+
+@chart
+def quantiles(axes: Axes, groups: Sequence[Quantile]) -> Legend:
+    places = range(1, len(groups) + 1)
+    axes.plot(places, [group.predicted for group in groups], "D--", color=MODEL, linewidth=1)
+    intervals(axes, [(at + 0.06, group.measured) for at, group in enumerate(groups, 1)], MEASURED)
+    zero_line(axes)
+    axes.set(
+        xticks=places, xlim=(0.5, len(groups) + 0.5), xlabel="Quantile of predicted effect, lowest first"
+    )
+    in_points(axes.yaxis, "Effect, points")
+    return ("Measured", MEASURED), ("Predicted", MODEL)
+
+
+@chart
+def calibration(axes: Axes, bins: Sequence[CalibrationBin]) -> Legend:
+    axes.plot(
+        [part.predicted for part in bins], [part.observed for part in bins], "o-", color=MODEL, linewidth=1
+    )
+    intervals(axes, [(part.predicted, part.interval) for part in bins], MODEL)
+    reach = max(axes.get_xlim()[1], axes.get_ylim()[1])
+    axes.set(xlim=(0, reach), ylim=(0, reach))
+    diagonal(axes)
+    in_points(axes.xaxis, "Predicted chance of a purchase", "%")
+    in_points(axes.yaxis, "Bought", "%")
+    return ()

@@ -1,0 +1,42 @@
+"""Fills a report's template. Every value is escaped, so names from the logs stay text."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import jinja2
+
+from causcf.evaluation import wording
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Places values along a table cell. It always includes zero."""
+
+    low: float
+    high: float
+
+    @classmethod
+    def covering(cls, values: Iterable[float | None]) -> Self:
+        known = [0.0, *(value for value in values if value is not None)]
+        return cls(min(known), max(known))
+
+    def at(self, value: float) -> float:
+        """In per cent of the cell's width."""
+        share = (value - self.low) / (self.high - self.low or 1)
+        return round(100 * min(max(share, 0), 1), 1)
+
+
+def render(template: str, **values: Any) -> str:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("causcf.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        points=wording.points, percent=wording.percent, duration=wording.duration, commas="{:,}".format
+    )
+    environment.globals.update(scale=Scale.covering, missing=wording.MISSING)
+    return environment.get_template(template).render(values)
