@@ -2,7 +2,18 @@
 
 from causcf.examples import demo, simulate
 from causcf.scoring import score
-from causcf.stages import prepare, rdd, run, train
+from causcf.stages import evaluate, prepare, rdd, run, train
 from causcf_core.errors import InputError, RunError
 
-__all__ = ["InputError", "RunError", "demo", "prepare", "rdd", "run", "score", "simulate", "train"]
+__all__ = [
+    "InputError",
+    "RunError",
+    "demo",
+    "evaluate",
+    "prepare",
+    "rdd",
+    "run",
+    "score",
+    "simulate",
+    "train",
+]

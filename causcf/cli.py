@@ -47,7 +47,7 @@ def run(
     open_ports: OpenPorts = False,
 ) -> None:
     """Prepare, train and evaluate, skipping what is up to date."""
-    causcf.run(job, workers, ps, restart, open_ports)
+    print(causcf.run(job, workers, ps, restart, open_ports).summary)
 
 
 @app.command(context_settings={"allow_extra_args": True}, options_metavar="[OPTIONS] [-- BEAM_FLAGS]")
@@ -73,6 +73,16 @@ def train(
 ) -> None:
     """Train a model and export it. With TF_CONFIG set, play that role."""
     print(causcf.train(job, model, workers, ps, restart, open_ports))
+
+
+@app.command()
+def evaluate(
+    job: Job,
+    model: Model = None,
+    by: Annotated[list[str] | None, typer.Option(help="A column to give effects by. Default: all.")] = None,
+) -> None:
+    """Write the metrics and the report."""
+    print(causcf.evaluate(job, model, by).summary)
 
 
 @app.command()

@@ -46,8 +46,16 @@ def demo(data: str = "feed", out: str | os.PathLike[str] | None = None) -> str:
     if reason := namespace.obstacle(folder):
         progress.say(f"Training in one process, as a cluster's ports could not be kept private ({reason}).")
         workers = None
-    stages.run(job, workers, restart=True)
-    return ""
+    metrics = stages.run(job, workers, restart=True)
+
+    effects = {"Naive (seen less unseen)": metrics.naive_effect}
+    if data == "feed":
+        effects["Regression discontinuity"] = metrics.rdd.effect
+    effects["Estimated by the model"] = metrics.model_effect
+    if data == "feed":
+        effects["True"] = json.loads(files.read_bytes(files.join(folder, "truth.json")))["test_effect"]
+    lines = [f"  {name:<26}{effect:+.4f}" for name, effect in effects.items() if effect is not None]
+    return "\n".join([metrics.summary, "", "What showing an item adds to its chance of a purchase:", *lines])
 
 
 def _claim(folder: str | os.PathLike[str]) -> str:

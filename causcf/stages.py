@@ -13,6 +13,7 @@ from causcf_core.training_state import clear_state, read_state
 from trainer.models import check_name
 
 if TYPE_CHECKING:
+    from causcf.evaluation.metrics import Metrics
     from causcf.evaluation.rdd_result import Discontinuity
 
 JobFile = str | os.PathLike[str]
@@ -101,13 +102,25 @@ def train(
     return chief.train(settings, executors.InProcess())
 
 
+def evaluate(job: JobFile, model: str | None = None, by: Sequence[str] | None = None) -> "Metrics":
+    """Writes `rdd.json`, `metrics.json` and `report.html`, with effects by the columns `by` (default: all)."""
+    settings = open_job(job, model)
+    from causcf.evaluation.evaluate import evaluate
+    from causcf.evaluation.outputs import report_path
+
+    with locks.hold(settings.output, "records", shared=True):
+        metrics = evaluate(settings, by)
+    progress.say(f"The report is {report_path(settings)}")
+    return metrics
+
+
 def run(
     job: JobFile,
     workers: int | None = None,
     ps: int | None = None,
     restart: bool = False,
     open_ports: bool = False,
-) -> None:
+) -> "Metrics":
     """`prepare`, `train` and `evaluate`, less any stage whose inputs and settings have not changed."""
     settings = open_job(job)
     if _records_are_current(settings):
@@ -118,6 +131,13 @@ def run(
         progress.say("The model is up to date.")
     else:
         train(job, None, workers, ps, restart, open_ports)
+
+    from causcf.evaluation import outputs
+
+    if not outputs.is_current(settings):
+        return evaluate(job)
+    progress.say(f"The report is up to date: {outputs.report_path(settings)}")
+    return outputs.read_metrics(settings)
 
 
 def _records_are_current(job: Job) -> bool:

@@ -11,6 +11,7 @@ from causcf_core.records.manifest import Manifest
 from causcf_core.settings import Job
 
 FORMAT_VERSION = 1
+_LEAST_GAIN = 1e-4  # of the validation loss; less than this does not renew patience
 
 
 class Epoch(pydantic.BaseModel, frozen=True):
@@ -44,6 +45,14 @@ class TrainingState(pydantic.BaseModel):
         """Counted from 1; 0 before the first has ended."""
         losses = [math.inf, *(epoch.validation_loss for epoch in self.epochs)]
         return losses.index(min(losses))
+
+    @property
+    def epochs_without_gain(self) -> int:
+        mark, waited = math.inf, 0
+        for epoch in self.epochs:
+            gained = epoch.validation_loss < mark * (1 - _LEAST_GAIN)
+            mark, waited = (epoch.validation_loss, 0) if gained else (mark, waited + 1)
+        return waited
 
 
 def identity(job: Job, manifest: Manifest) -> str:

@@ -31,9 +31,7 @@ def export(job: Job, data: Data, model: EffectModel, state: TrainingState) -> st
     partial = files.join(job.model_folder(name), ".export.partial")
     files.remove(partial)
     traced = {key: _trace(signature, aliases) for key, signature in signatures.items()}
-    tf.saved_model.save(
-        root, partial, traced, tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-    )
+    tf.saved_model.save(root, partial, traced)
     _restore_names(partial, {alias: column for column, alias in aliases.items() if alias != column})
     card = Card(
         model=name,

@@ -9,7 +9,7 @@ import tensorflow as tf
 from causcf_core.records import shards
 from trainer.data import Data
 from trainer.encoding import MAX_LIST_LENGTH, Encoded, Raw
-from trainer.pairing import Indexed
+from trainer.pairing import Indexed, IndexedForTraining
 
 State = TypeVar("State")
 
@@ -123,7 +123,7 @@ class Reader:
         return Batch(
             users=tf.nest.map_structure(lambda values: values[sessions], users),
             items=items,
-            pairs=Indexed(fields["session"][pairs] - start, item_of_pair),
+            pairs=IndexedForTraining(fields["session"][pairs] - start, item_of_pair),
             item_share=tf.cast(counts, tf.float32) / training_pairs,
             treatment=tf.cast(fields["treatment"][pairs], tf.int32),
             outcome=tf.cast(fields["outcome"][pairs], tf.float32),

@@ -58,7 +58,7 @@ class Loop:
         if not state.latest:
             files.remove(logs)
         summaries = tf.summary.create_file_writer(logs)
-        while len(state.epochs) < min(settings.epochs, state.best_epoch + settings.patience):
+        while len(state.epochs) < settings.epochs and state.epochs_without_gain < settings.patience:
             epoch = self._run_epoch()
             with summaries.as_default(step=len(state.epochs)):
                 tf.summary.scalar("loss/training", epoch.training_loss)
@@ -125,7 +125,7 @@ class Loop:
         """A function that adds up the loss, the sessions and the pairs of one shard."""
 
         def step(sums: tf.Tensor, batch: Batch) -> tf.Tensor:
-            loss = self._executor.strategy.run(loss_of, (batch,))
+            loss = self._executor.strategy.run(lambda: loss_of(batch))
             parts = loss, tf.size(batch.users.id), tf.size(batch.outcome)
             return sums + tf.stack([tf.cast(part, tf.float64) for part in parts])
 

@@ -1,8 +1,11 @@
 """Ways to pair users with items, so that a model states its formula once for training and for scoring."""
 
-from typing import NamedTuple, Protocol
+from typing import Any, Protocol
 
 import tensorflow as tf
+
+# A matrix product makes this many inner products in the time that copying out one pair's vectors takes.
+_GRID_ADVANTAGE = 64
 
 
 class Pairing(Protocol):
@@ -42,30 +45,55 @@ class Grid:
         return tf.matmul(users, items, transpose_b=True)
 
 
-class Indexed(NamedTuple):
+class Indexed:
     """Each pair names a row of the users and a row of the items. Results are [pairs]."""
 
-    user_row: tf.Tensor
-    item_row: tf.Tensor
+    def __init__(self, user_row: tf.Tensor, item_row: tf.Tensor) -> None:
+        self.user_row, self.item_row = user_row, item_row
 
     def user(self, values: tf.Tensor) -> tf.Tensor:
-        return take(values, self.user_row)
+        return self._spread(values, self.user_row)
 
     def item(self, values: tf.Tensor) -> tf.Tensor:
-        return take(values, self.item_row)
+        return self._spread(values, self.item_row)
 
     def dot(self, users: tf.Tensor, items: tf.Tensor) -> tf.Tensor:
-        return tf.reduce_sum(self.user(users) * self.item(items), axis=1)
+        cells, shape = self._within_grid(users, items)
+        return tf.cond(
+            tf.reduce_prod(shape) <= _GRID_ADVANTAGE * tf.size(self.user_row, tf.int64),
+            lambda: tf.gather_nd(Grid().dot(users, items), cells),
+            lambda: Aligned().dot(tf.gather(users, self.user_row), tf.gather(items, self.item_row)),
+        )
+
+    def _spread(self, values: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+        return tf.gather(values, rows)
+
+    def _within_grid(self, users: tf.Tensor, items: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        cells = tf.cast(tf.stack([self.user_row, self.item_row], axis=1), tf.int64)
+        return cells, tf.stack([tf.shape(side, tf.int64)[0] for side in (users, items)])
 
 
-def take(values: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
-    """`tf.gather` whose gradient is summed at once into a tensor the size of `values`."""
+class IndexedForTraining(Indexed):
+    """The same, with gradients that are summed straight into each user and item. Exports cannot hold these."""
 
-    @tf.custom_gradient
-    def gather(source: tf.Tensor):  # type: ignore[no-untyped-def]
-        def gradient(upstream: tf.Tensor) -> tf.Tensor:
-            return tf.math.unsorted_segment_sum(upstream, rows, tf.shape(source)[0])
+    def dot(self, users: tf.Tensor, items: tf.Tensor) -> tf.Tensor:
+        @tf.custom_gradient
+        def products(users: tf.Tensor, items: tf.Tensor) -> tuple[tf.Tensor, Any]:
+            def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+                cells, shape = self._within_grid(users, items)
+                grid, multiply = tf.SparseTensor(cells, upstream, shape), tf.sparse.sparse_dense_matmul
+                return multiply(grid, items), multiply(grid, users, adjoint_a=True)
 
-        return tf.gather(source, rows), gradient
+            return Indexed.dot(self, users, items), gradients
 
-    return gather(values)
+        return products(users, items)
+
+    def _spread(self, values: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+        @tf.custom_gradient
+        def gather(values: tf.Tensor) -> tuple[tf.Tensor, Any]:
+            def gradient(upstream: tf.Tensor) -> tf.Tensor:
+                return tf.raw_ops.Bincount(arr=rows, size=tf.size(values), weights=upstream)
+
+            return tf.gather(values, rows), gradient
+
+        return gather(values)

@@ -9,10 +9,8 @@ import tensorflow as tf
 import tf_keras as keras
 
 from trainer.encoding import PADDING_ROW, Encoded, Encoder
-from trainer.pairing import take
 
 EMBEDDING_WIDTH = 8
-ID_PACE = 5.0
 
 Seeds = Iterator[int]  # one for each initialiser, so that no global seed is touched
 
@@ -37,30 +35,43 @@ class Table(keras.layers.Layer):
         initializer = keras.initializers.RandomNormal(stddev=spread / pace, seed=next(seeds))
         self.table = self.add_weight("table", (rows, width), initializer=initializer)
 
-    def call(self, rows: tf.Tensor) -> tf.Tensor:
+    def call(self, rows: tf.Tensor, bags: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
+        """[count, width]: for each bag, the mean of the rows in it. `bags` is sorted."""
         distinct, place = tf.unique(rows)
-        return take(self._pace * tf.nn.embedding_lookup(self.table, distinct), place)
+        found = self._pace * tf.nn.embedding_lookup(self.table, distinct)
+        return tf.sparse.segment_mean(found, place, bags, num_segments=count)
 
 
-class FeatureEmbedding(keras.layers.Layer):
-    """All features side by side, [n, width], from one lookup. A list is the mean of its values."""
+class IdEmbedding(Table):
+    """Rows start at zero, so an id that training never saw adds nothing."""
 
-    def __init__(self, encoder: Encoder, seeds: Seeds) -> None:
-        super().__init__()
-        self.table = Table(encoder.table_rows, EMBEDDING_WIDTH, 0.3, 10.0, seeds)
-        self.width = encoder.number_width + EMBEDDING_WIDTH * (
-            encoder.row_width + len(encoder.features.lists)
+    def __init__(self, encoder: Encoder, width: int, seeds: Seeds) -> None:
+        super().__init__(encoder.ids.size, width, 0.0, 5.0, seeds)
+
+    def of(self, encoded: Encoded) -> tf.Tensor:
+        return self(encoded.id, tf.range(tf.size(encoded.id)), tf.size(encoded.id))
+
+
+class FeatureEmbedding(Table):
+    """One table for all features. A list is the mean of its values."""
+
+    def __init__(self, encoder: Encoder, width: int, seeds: Seeds) -> None:
+        super().__init__(encoder.table_rows, width, 0.3, 10.0, seeds)
+        self._columns = encoder.row_width + len(encoder.features.lists)
+        self._embedded_width = width * self._columns
+        self.width = encoder.number_width + self._embedded_width
+
+    def of(self, encoded: Encoded) -> tf.Tensor:
+        """[n, self.width]: the numbers and the embeddings side by side."""
+        count, rows = tf.size(encoded.id), tf.concat([encoded.rows, *encoded.lists], axis=1)
+        cells = [1] * encoded.rows.shape[1] + [tf.shape(values)[1] for values in encoded.lists]
+        bags = tf.range(count)[:, None] * self._columns + tf.repeat(
+            tf.range(self._columns), tf.cast(cells, tf.int32)
         )
-
-    def call(self, encoded: Encoded) -> tf.Tensor:
-        count = tf.size(encoded.id)
-        filled = [tf.where(rows != PADDING_ROW) for rows in encoded.lists]
-        rows = [tf.reshape(encoded.rows, [-1]), *map(tf.gather_nd, encoded.lists, filled)]
-        single, *listed = tf.split(self.table(tf.concat(rows, 0)), tf.stack(list(map(tf.size, rows))))
-        parts = [encoded.numbers, tf.reshape(single, [count, EMBEDDING_WIDTH * encoded.rows.shape[1]])]
-        for values, cells in zip(listed, filled, strict=True):
-            parts.append(tf.math.unsorted_segment_mean(values, cells[:, 0], count))
-        return tf.ensure_shape(tf.concat(parts, axis=1), [None, self.width])
+        filled = tf.where(tf.reshape(rows, [-1]) != PADDING_ROW)[:, 0]
+        rows, bags = (tf.gather(tf.reshape(values, [-1]), filled) for values in (rows, bags))
+        embedded = tf.reshape(self(rows, bags, count * self._columns), [count, self._embedded_width])
+        return tf.concat([encoded.numbers, embedded], axis=1)
 
 
 class Network(keras.layers.Layer):

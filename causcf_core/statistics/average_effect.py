@@ -14,6 +14,7 @@ from causcf_core.statistics.margin import Margin
 from causcf_core.statistics.weights import ratio
 
 _ROUNDS = 8
+_MIX_SPREAD = 0.2
 
 
 @dataclass(frozen=True)
@@ -43,12 +44,14 @@ def average_effect(
     # Pooled by their sizes, the two arms' rates have no error in common with their difference.
     pooled = margin.unseen_rates[0] + seen_share * jump
     precision = seen_share * unseen / (np.abs(pooled * (1 - pooled)) + rate / 10)
-    weak_prior = np.diag([rate**-2, 1.0])
-    fitted = seen_shape
+    fitted, effects = seen_shape, np.zeros(2)
+    total, mix = np.array([[1 / rate, 1], [1 / rate, -1]])  # as shares of the rate
     for _ in range(_ROUNDS):
         untreated = np.clip(pooled - seen_share * fitted, 0, 1)
         terms = _terms(untreated)
-        information = (terms * precision) @ terms.T + weak_prior
+        # Small logs tell the effect's size long before its mix, which is then kept near even.
+        prior = np.array([total / 10, mix / (_MIX_SPREAD + abs(total @ effects))])
+        information = (terms * precision) @ terms.T + prior.T @ prior
         effects = np.linalg.solve(information, terms @ (precision * (jump - seen_shape)))
         fitted = seen_shape + effects @ terms
 

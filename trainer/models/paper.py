@@ -9,7 +9,9 @@ from trainer.encoding import Encoded, Encoder
 from trainer.inputs import Batch
 from trainer.models.base import EffectModel, Probabilities
 from trainer.pairing import Pairing
-from trainer.towers import EMBEDDING_WIDTH, ID_PACE, FeatureEmbedding, Network, Seeds, Squares, Table
+from trainer.towers import EMBEDDING_WIDTH, FeatureEmbedding, IdEmbedding, Network, Seeds, Squares
+
+_TREATMENT_PACE = 10.0  # as for any other `Table`
 
 
 class Tower(keras.layers.Layer):
@@ -17,13 +19,13 @@ class Tower(keras.layers.Layer):
 
     def __init__(self, encoder: Encoder, widths: tuple[int, ...], seeds: Seeds) -> None:
         super().__init__()
-        self.ids = Table(encoder.ids.size, EMBEDDING_WIDTH, 0.0, ID_PACE, seeds)
-        self.features = FeatureEmbedding(encoder, seeds)
+        self.ids = IdEmbedding(encoder, EMBEDDING_WIDTH, seeds)
+        self.features = FeatureEmbedding(encoder, EMBEDDING_WIDTH, seeds)
         self.network = Network((EMBEDDING_WIDTH + self.features.width, *widths), seeds)
 
     def call(self, encoded: Encoded) -> tuple[tf.Tensor, Squares]:
-        ids = self.ids(encoded.id)
-        vectors, shared = self.network(tf.concat([ids, self.features(encoded)], axis=1))
+        ids = self.ids.of(encoded)
+        vectors, shared = self.network(tf.concat([ids, self.features.of(encoded)], axis=1))
         return vectors, Squares(tf.reduce_sum(ids**2, axis=1), shared)
 
 
@@ -37,7 +39,11 @@ class PaperCausCF(EffectModel):
         self.item_tower = Tower(data.item_encoder, self.towers, self.seeds)
         # Equal rows start the model at no effect.
         start = tf.random.stateless_normal([1, self.towers[-1]], [next(self.seeds), 0], stddev=0.1)
-        self.treatments = tf.Variable(tf.tile(start, [2, 1]), name="treatments")
+        self.treatment_table = tf.Variable(tf.tile(start, [2, 1]) / _TREATMENT_PACE, name="treatments")
+
+    @property
+    def treatments(self) -> tf.Tensor:
+        return _TREATMENT_PACE * self.treatment_table
 
     def user_vectors(self, users: Encoded) -> tf.Tensor:
         return self.user_tower(users)[0]

@@ -90,5 +90,5 @@ class Feed(Section, frozen=True):
         return np.random.default_rng([self.seed, _STREAMS.index(stream), part])
 
 
-DEMO = Feed(sessions=50_000, slots=40, users=12_000, items=500, depth=12.0)
+DEMO = Feed(sessions=50_000, slots=40, users=12_000, items=500, depth=12.0, effect=0.015)
 PAPER_WIDTHS = Feed(user_features=62, item_features=50, items=2767)

@@ -22,8 +22,10 @@ from trainer.models.causcf.feed_design import FeedDesign
 from trainer.models.causcf.link import Coefficients, Link, Places, Scores, observed, sparse
 
 # Prior spreads of the coefficients that each fit moves.
-SLOPES = {"preference": 0.5, "user_response": 0.4, "item_response": 0.4, "item_id_response": 0.4}
+SLOPES = {"preference": 0.5, "user_response": 0.5, "item_response": 0.5, "item_id_response": 0.5}
 _HELD_OUT = sparse(**SLOPES, intercept=3, served=0.3, shift=0.05, added=0.05)
+# Until held-out sessions say more, half of each trained response is taken for noise.
+_DOUBT = sparse(user_response=0.5, item_response=0.5, item_id_response=0.5)
 _SERVING = sparse(serving_intercept=3, serving_slope=0.5, serving_shift=0.3)
 _LEVELS = sparse(intercept=3, height=3, height_squared=3, shift=2, added=2)
 
@@ -55,16 +57,16 @@ def calibrate(data: Data, describe: Describe, trained: np.ndarray, feed: FeedDes
     def at_serving(values: np.ndarray, sample: Sample) -> np.ndarray:
         return np.array(Link(values, rate).at_serving(sample.scores))
 
-    def fit_outcomes(sample: Sample, spreads: np.ndarray) -> np.ndarray:
+    def fit_outcomes(sample: Sample, start: np.ndarray, spreads: np.ndarray) -> np.ndarray:
         def predict(values: np.ndarray) -> np.ndarray:
             return observed(
                 Link(values, rate).in_feed(sample.scores, sample.places), sample.treatment
             ).numpy()
 
-        return fitting.most_probable(predict, sample.outcome.numpy(), sample.weight.numpy(), trained, spreads)
+        return fitting.most_probable(predict, sample.outcome.numpy(), sample.weight.numpy(), start, spreads)
 
     held_out = draw(data.validation or data.train, _MAX_PURCHASES)
-    shrunk = fit_outcomes(held_out, _HELD_OUT)
+    shrunk = fit_outcomes(held_out, trained - _DOUBT, _HELD_OUT)
     full_model, weight = in_feed(shrunk, held_out), held_out.weight.numpy()
     serving = fitting.most_probable(
         lambda values: at_serving(values, held_out), full_model, weight, shrunk, _SERVING
@@ -76,7 +78,7 @@ def calibrate(data: Data, describe: Describe, trained: np.ndarray, feed: FeedDes
     if feed and (average := feed.average(_effect_by_slot(in_feed(shrunk, typical), typical, feed.slots))):
         means = np.array([average.p_control, average.p_treated])
     else:
-        means = np.average(in_feed(fit_outcomes(typical, _LEVELS), typical), axis=1, weights=weight)
+        means = np.average(in_feed(fit_outcomes(typical, trained, _LEVELS), typical), axis=1, weights=weight)
 
     of = Coefficients(*serving)
     effect = sparse(shift=abs(of.shift_by_response) + 0.01, added=abs(of.added_by_response))

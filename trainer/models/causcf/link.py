@@ -45,6 +45,8 @@ class Coefficients(NamedTuple):
     served: Any = 0.0
     height: Any = 0.0
     height_squared: Any = 0.0
+    item_by_height: Any = 0.0
+    match_by_height: Any = 0.0
 
     # The effect. An added chance is in units of the overall purchase rate.
     shift: Any = 0.0
@@ -83,8 +85,10 @@ class Link:
         odds = of.intercept + of.preference * scores.preference
         if places:
             # The terms were measured without features, which explain a part of them. A curve takes that back.
-            bend = places.height * (of.height + of.height_squared * places.height)
-            odds += places.log_odds + bend + of.served * scores.served
+            slope = of.height + of.height_squared * places.height
+            # A ranker evens out what it puts at the top. Left unsaid, that would pass for an effect.
+            slope += of.item_by_height * scores.served_item + of.match_by_height * scores.served_match
+            odds += places.log_odds + slope * places.height + of.served * scores.served
         return self._probabilities(odds, scores, 1.0)
 
     def at_serving(self, scores: Scores) -> Probabilities:

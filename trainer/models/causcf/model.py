@@ -13,13 +13,14 @@ from trainer.models.base import EffectModel, Probabilities
 from trainer.models.causcf import calibration
 from trainer.models.causcf.feed_design import FeedDesign
 from trainer.models.causcf.link import Coefficients, Link, Places, Scores, observed, sparse
-from trainer.models.causcf.tower import RESPONSE_WIDTH, Tower, Vectors, H
+from trainer.models.causcf.tower import RESPONSE_WIDTH, Tower, Vectors
 from trainer.pairing import Pairing
 
 # Every pair has a position and few have a purchase, so this target is far less noisy than the outcome.
 _SERVING_WEIGHT = 10.0
 _MOOD_WEIGHT = 0.3
-_PURCHASES_FOR_USER_ID = 25  # with fewer for each user, an id would mostly learn its sessions' luck
+_COEFFICIENT_PENALTY = 3.0
+_PURCHASES_FOR_USER_ID = 50  # with fewer for each user, an id would mostly learn its sessions' luck
 # The towers can scale their own scores, so those coefficients wait for held-out sessions.
 _TRAINED = np.float32(sparse(**calibration.SLOPES) == 0)
 
@@ -41,14 +42,15 @@ class CausCF(EffectModel):
         self.feed = _feed_design(data) if data.manifest.positions else None
         self.uses_positions = self.feed is not None
         self.purchase_rate = data.purchase_rate
-        self.coefficients = tf.Variable(np.float32(self._first_coefficients()), name="coefficients")
+        self._first = np.float32(self._first_coefficients())
+        self.coefficients = tf.Variable(self._first, name="coefficients")
 
     def _first_coefficients(self) -> Coefficients:
         """Responses vary around the average effect and on its scale, so the penalty shrinks them towards it."""
         if not (self.feed and (average := self.feed.average())):
             return Coefficients()
         shift, added = average.shift, average.added / self.purchase_rate
-        by_shift, by_added = H("SCALE", 1.5) * np.clip([shift, added], 0.05, 1)
+        by_shift, by_added = 1.5 * np.clip([shift, added], 0.05, 1)
         return Coefficients(shift=shift, added=added, shift_by_response=by_shift, added_by_response=by_added)
 
     def user_vectors(self, users: Encoded) -> tf.Tensor:
@@ -81,9 +83,10 @@ class CausCF(EffectModel):
             # Serving knows no place in the feed, so `served` learns to predict what the full model says.
             serving = self.cross_entropy(tf.stop_gradient(in_feed.control), self.base_logit + scores.served)
             loss += _SERVING_WEIGHT * serving + _MOOD_WEIGHT * mood_error
-        return loss + self.penalty(
-            batch, user_squares, item_squares, tf.reduce_sum(tf.square(self.treatments))
+        others = tf.reduce_sum(tf.square(self.treatments)) + _COEFFICIENT_PENALTY * tf.reduce_sum(
+            (values - self._first) ** 2
         )
+        return loss + self.penalty(batch, user_squares, item_squares, others)
 
     def calibrate(self, data: Data) -> None:
         def describe(batch: Batch) -> tuple[Scores, Places | None]:

@@ -1,6 +1,5 @@
 """The default model's tower, for users or for items."""
 
-import os
 from typing import NamedTuple
 
 import numpy as np
@@ -8,16 +7,19 @@ import tensorflow as tf
 import tf_keras as keras
 
 from trainer.encoding import Encoded, Encoder
-from trainer.towers import ID_PACE, FeatureEmbedding, Network, Seeds, Squares, Table
-
-
-def H(name, default):
-    return float(os.environ.get(name, default))
+from trainer.towers import EMBEDDING_WIDTH, FeatureEmbedding, IdEmbedding, Network, Seeds, Squares
 
 
 RESPONSE_WIDTH = 8
 _RESPONSE_HIDDEN = 16
+_RESPONSE_EMBEDDING_WIDTH = 4
 _ID_FACTORS = 16
+
+# Each is a multiple of the job's `l2`.
+_NETWORK_PENALTY = 20.0
+_PROJECTION_PENALTY = 10.0
+_RESPONSE_PENALTY = 2.0
+_ID_PENALTIES = np.float32([3.0] * _ID_FACTORS + [1.0, 1.0, 0.5])  # factors, both biases, response
 
 
 class Vectors(NamedTuple):
@@ -42,38 +44,35 @@ class Tower(keras.layers.Layer):
     def __init__(self, encoder: Encoder, widths: tuple[int, ...], id_penalty: float, seeds: Seeds) -> None:
         super().__init__()
         self._factors = 2 * widths[-1]
-        self.features = FeatureEmbedding(encoder, seeds)
+        self.features = FeatureEmbedding(encoder, EMBEDDING_WIDTH, seeds)
         self.network = Network((self.features.width, *widths[:-1], self._factors + 3), seeds)
-        self.response_features = FeatureEmbedding(encoder, seeds)
-        self.response_line = Network((self.features.width, RESPONSE_WIDTH), seeds, gain=0.05)
-        self.response_bend = Network(
-            (self.features.width, _RESPONSE_HIDDEN, RESPONSE_WIDTH), seeds, gain=0.05
+        self.response_features = FeatureEmbedding(encoder, _RESPONSE_EMBEDDING_WIDTH, seeds)
+        self.response = Network(
+            (self.response_features.width, RESPONSE_WIDTH + _RESPONSE_HIDDEN), seeds, gain=0.1
         )
-        self.ids = Table(encoder.ids.size, _ID_FACTORS + 3, 0.0, ID_PACE, seeds)
+        self.response_bend = Network((_RESPONSE_HIDDEN, RESPONSE_WIDTH), seeds)
+        self.ids = IdEmbedding(encoder, _ID_FACTORS + 3, seeds)
         self.id_projection = Network((_ID_FACTORS, self._factors), seeds, gain=0.7)
-        self._id_penalties = id_penalty * np.float32([H("IDL2", 30)] * _ID_FACTORS + [1, 1, H("IDRL2", 0.3)])
+        self._id_penalties = id_penalty * _ID_PENALTIES
 
     def call(self, encoded: Encoded) -> tuple[Vectors, Squares]:
-        outputs, squares = self.network(self.features(encoded))
+        outputs, squares = self.network(self.features.of(encoded))
         factors, biases, mood = tf.split(outputs, [self._factors, 2, 1], axis=1)
-        own = self.response_features(encoded)
-        (line, line_squares), (bend, bend_squares) = self.response_line(own), self.response_bend(own)
-        ids = self.ids(encoded.id)
+        response, response_squares = self.response(self.response_features.of(encoded))
+        line, hidden = tf.split(response, [RESPONSE_WIDTH, _RESPONSE_HIDDEN], axis=1)
+        bend, bend_squares = self.response_bend(tf.nn.relu(hidden))
+        ids = self.ids.of(encoded)
         id_factors, id_biases, id_response = tf.split(ids, [_ID_FACTORS, 2, 1], axis=1)
         projected, projection_squares = self.id_projection(id_factors)
         vectors = Vectors(
             *tf.split(factors + projected, 2, axis=1),
-            line + H("NONLIN", 0.3) * bend,
+            line + bend,
             *tf.split(biases + id_biases, 2, axis=1),
             mood,
             id_response,
         )
-        shared = (
-            H("NL2", 20) * squares
-            + 10 * projection_squares
-            + H("LL2", 1) * line_squares
-            + H("RL2", 1) * bend_squares
-        )
+        shared = _NETWORK_PENALTY * squares + _PROJECTION_PENALTY * projection_squares
+        shared += _RESPONSE_PENALTY * (response_squares + bend_squares)
         return vectors, Squares(tf.reduce_sum(self._id_penalties * ids**2, axis=1), shared)
 
     def unpack(self, packed: tf.Tensor) -> Vectors:
