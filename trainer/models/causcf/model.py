@@ -19,6 +19,7 @@ from trainer.pairing import Pairing
 # Every pair has a position and few have a purchase, so this target is far less noisy than the outcome.
 _SERVING_WEIGHT = 10.0
 _MOOD_WEIGHT = 0.3
+_CENTRING = 0.05
 _COEFFICIENT_PENALTY = 3.0
 _PURCHASES_FOR_USER_ID = 50  # with fewer for each user, an id would mostly learn its sessions' luck
 # The towers can scale their own scores, so those coefficients wait for held-out sessions.
@@ -79,6 +80,7 @@ class CausCF(EffectModel):
         loss = self.cross_entropy(batch.outcome, tf.math.log(chance / (1 - chance)))
         if not training:
             return loss
+        loss += _CENTRING * _off_centre(users, items, batch) * tf.cast(tf.size(chance), tf.float32)
         if self.feed:
             # Serving knows no place in the feed, so `served` learns to predict what the full model says.
             serving = self.cross_entropy(tf.stop_gradient(in_feed.control), self.base_logit + scores.served)
@@ -114,3 +116,13 @@ class CausCF(EffectModel):
 
     def _locate(self, batch: Batch, users: Vectors) -> tuple[Places | None, tf.Tensor | float]:
         return self.feed.locate(batch, users.mood[:, 0]) if self.feed else (None, 0.0)
+
+
+def _off_centre(users: Vectors, items: Vectors, batch: Batch) -> tf.Tensor:
+    """Zero when factors average to nothing, so that a match holds no part of a user's or an item's own level."""
+    pairs = tf.math.bincount(batch.pairs.item_row, dtype=tf.float32)
+    user = tf.reduce_mean(tf.concat([users.preference, users.served], axis=1), axis=0)
+    item = tf.linalg.matvec(
+        tf.concat([items.preference, items.served], axis=1), pairs / tf.reduce_sum(pairs), transpose_a=True
+    )
+    return tf.reduce_sum(user**2 + item**2)
