@@ -84,8 +84,9 @@ def _measured(result: Discontinuity) -> tuple[str, str]:
     hedge = "" if trusted else "probably "
     return (
         f"Showing an item {hedge}{_change(result.effect)} its chance of being bought.",
-        f"That is about one purchase in {1 / abs(result.effect):,.0f} impressions ({interval} points), "
-        f"measured where users leave the feed, on a rate of {percent(result.unseen_rate)} unseen. {checks}",
+        f"That is about one purchase {'more' if result.effect > 0 else 'fewer'} in every "
+        f"{1 / abs(result.effect):,.0f} impressions ({interval} points). It is measured where users leave "
+        f"the feed, and {percent(result.unseen_rate)} of the items there are bought anyway. {checks}",
     )
 
 

@@ -7,10 +7,10 @@ from causcf.evaluation.effect_sums import EffectSums
 from causcf.evaluation.fit import FitSums
 from causcf.evaluation.metrics import ModelMetrics
 from causcf.evaluation.predictor import Predict
-from causcf.evaluation.ranking_test import judge_ranking, quantile_edges
+from causcf.evaluation.quantiles import QuantileSums, quantile_edges
+from causcf.evaluation.ranking_verdict import judge_ranking
 from causcf.evaluation.top_n import TopNSums
 from causcf_core.records.manifest import TRAINING_DAYS
-from causcf_core.statistics.bands import band_of
 
 
 def assess(
@@ -22,12 +22,14 @@ def assess(
         within.add(scored)
         watch(scored)
 
-    edges = quantile_edges(design, predict)
-    held_out, by_quantile = EffectSums.empty(design.slots), EffectSums.empty(design.slots, len(edges) + 1)
+    held_out, by_quantile = (
+        EffectSums.empty(design.slots),
+        QuantileSums(design, quantile_edges(design, predict)),
+    )
     top_n, fit = TopNSums.empty(), FitSums.empty()
     for scored in design.score(predict, HELD_OUT):
         held_out.add(scored)
-        by_quantile.add(scored, band_of(scored.effect, edges))
+        by_quantile.add(scored)
         top_n.add(scored, scored.effect)
         fit.add(scored)
         watch(scored)

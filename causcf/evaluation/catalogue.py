@@ -36,7 +36,7 @@ def compare_items(items: Items, by_item: Tallies, discontinuity: Discontinuity) 
     naive = arm_difference(bought, pairs)
     rates = (bought + 1) / (pairs + 2)  # so that an arm without purchases does not seem exact
     errors = np.sqrt((rates * (1 - rates) / pairs).sum(axis=1))
-    measured = {item.item_id: item.effect for item in discontinuity.items}
+    measured = {item.item_id: item for item in discontinuity.items if item.effect is not None}
     ids = items.item_id.take(items.current_rows[chosen]).to_pylist()
     return tuple(
         ItemComparison(
@@ -45,10 +45,11 @@ def compare_items(items: Items, by_item: Tallies, discontinuity: Discontinuity) 
             naive=difference,
             naive_error=error,
             predicted=by_item.effect[row].sum() / served[row],
-            measured=measured.get(item_id),
+            measured=measured[item_id].effect if measured else None,
+            unshrunk=measured[item_id].unshrunk_effect if measured else None,
         )
         for item_id, row, difference, error in zip(ids, chosen, naive, errors, strict=True)
-        if discontinuity.effect is None or measured.get(item_id) is not None
+        if discontinuity.effect is None or item_id in measured
     )
 
 

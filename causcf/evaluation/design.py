@@ -1,6 +1,6 @@
 """What the logs say before any model is asked: slots, the overall discontinuity and the propensity."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -8,17 +8,16 @@ from typing import Self
 import numpy as np
 
 from causcf.evaluation.predictor import Predict
-from causcf.evaluation.rdd_margin import MarginSums
+from causcf.evaluation.rdd_margin import MarginSums, read_slots
 from causcf.evaluation.rdd_slots import Placed, Slots
 from causcf_core.errors import RunError
 from causcf_core.records.items import Items
-from causcf_core.records.manifest import SPLITS, TRAINING_DAYS, Manifest, Split
+from causcf_core.records.manifest import TRAINING_DAYS, Features, Manifest, Split
 from causcf_core.records.sessions import Sessions
+from causcf_core.records.shards import read_shards
 from causcf_core.statistics.jackknife import user_groups
 from causcf_core.statistics.margin import Margin
 from causcf_core.statistics.propensity import inverse_weights, is_clipped, seen_shares
-
-Read = Callable[[Iterable[Split]], Iterator[Sessions]]  # the shards of these splits
 
 HELD_OUT: tuple[Split, ...] = ("test",)
 
@@ -52,14 +51,14 @@ class Design:
 
     manifest: Manifest
     items: Items
-    read: Read
+    records: str
     item_of_row: np.ndarray
     slots: Slots | None
     margin: Margin | None  # of all days
     propensity: np.ndarray  # by slot, or by item without positions
 
     @classmethod
-    def fit(cls, manifest: Manifest, items: Items, read: Read) -> Self:
+    def fit(cls, records: str, manifest: Manifest, items: Items) -> Self:
         """The propensity comes from the training days, so no held-out pair sets its own weight.
 
         With positions it is the share of a slot's pairs that were seen. The slot carries all that the ranker
@@ -68,17 +67,20 @@ class Design:
         item = items.item_of_row
         if manifest.positions is None:
             seen, unseen = np.bincount(item, items.treated), np.bincount(item, items.control)
-            return cls(manifest, items, read, item, None, None, seen_shares(seen, seen + unseen))
+            return cls(manifest, items, records, item, None, None, seen_shares(seen, seen + unseen))
 
-        slots = Slots.choose(read(SPLITS))
+        featureless = manifest.model_copy(update={"user_features": Features()})  # far quicker to read
+        slots = read_slots(records, featureless)
         sums, arms = MarginSums.empty(slots), np.zeros(2 * len(slots))
-        for split in SPLITS:
-            for sessions in read([split]):
-                sums.add(placed := slots.place(sessions))
-                if split in TRAINING_DAYS:
-                    arms += np.bincount(2 * placed.slot + sessions.treatment, minlength=len(arms))
+        for shard, sessions in read_shards(records, featureless):
+            sums.add(placed := slots.place(sessions))
+            if shard.split in TRAINING_DAYS:
+                arms += np.bincount(2 * placed.slot + sessions.treatment, minlength=len(arms))
         propensity = seen_shares(arms[1::2], arms[::2] + arms[1::2])
-        return cls(manifest, items, read, item, slots, sums.fit(), propensity)
+        return cls(manifest, items, records, item, slots, sums.fit(), propensity)
+
+    def read(self, splits: Iterable[Split]) -> Iterator[Sessions]:
+        return (sessions for _, sessions in read_shards(self.records, self.manifest, splits))
 
     def score(self, predict: Predict, splits: Iterable[Split]) -> Iterator[Scored]:
         weights, clipped = inverse_weights(self.propensity).ravel(), is_clipped(self.propensity)

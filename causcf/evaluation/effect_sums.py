@@ -1,7 +1,7 @@
-"""Predicted, naive, weighted and measured effects within labelled subsets of pairs."""
+"""The average effect over some days: predicted, naive, weighted and measured."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
@@ -21,19 +21,9 @@ def mean_replicates(totals: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return replicates
 
 
-class Effects(NamedTuple):
-    """Each is replicates, [1 + groups, labels], and NaN where the data are too few."""
-
-    predicted: np.ndarray
-    naive: np.ndarray
-    weighted: np.ndarray
-    measured: np.ndarray
-    predicted_at_margin: np.ndarray
-
-
 @dataclass(frozen=True)
 class ArmSums(Additive):
-    """Each is [groups, labels, unseen then seen]."""
+    """Each is [groups, labels, unseen then seen]. Effects come as replicates, [1 + groups, labels]."""
 
     pairs: np.ndarray
     bought: np.ndarray
@@ -42,7 +32,11 @@ class ArmSums(Additive):
     effect: np.ndarray
     clipped: np.ndarray
 
-    def add(self, scored: Scored, labels: np.ndarray | None) -> None:
+    @classmethod
+    def empty(cls, labels: int = 1) -> Self:
+        return cls(*np.zeros((6, GROUPS, labels, 2)))
+
+    def add(self, scored: Scored, labels: np.ndarray | None = None) -> None:
         cell = scored.group if labels is None else scored.group * self.pairs.shape[1] + labels
         cell = 2 * cell + scored.sessions.treatment
         bought = np.flatnonzero(scored.sessions.outcome)
@@ -56,11 +50,24 @@ class ArmSums(Additive):
         ):
             sums += np.bincount(cells, term, sums.size).reshape(sums.shape)
 
-    def difference(self, totals: np.ndarray, counts: np.ndarray) -> np.ndarray:
-        enough = (self.bought.sum(axis=(0, 2)) >= MIN_PURCHASES) & (
-            np.count_nonzero(self.pairs, axis=0).min(axis=1) >= MIN_GROUPS
-        )
-        return np.where(enough, arm_difference(leave_groups_out(totals), leave_groups_out(counts)), np.nan)
+    @property
+    def comparable(self) -> np.ndarray:
+        """For each label, whether there are purchases and users enough to compare its arms."""
+        groups = np.count_nonzero(self.pairs, axis=0).min(axis=1)
+        return (self.bought.sum(axis=(0, 2)) >= MIN_PURCHASES) & (groups >= MIN_GROUPS)
+
+    def predicted(self) -> np.ndarray:
+        return mean_replicates(self.effect.sum(axis=2), self.pairs.sum(axis=2))
+
+    def naive(self) -> np.ndarray:
+        return self._difference(self.bought, self.pairs)
+
+    def weighted(self) -> np.ndarray:
+        return self._difference(self.weighted_bought, self.weight)
+
+    def _difference(self, totals: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        difference = arm_difference(leave_groups_out(totals), leave_groups_out(counts))
+        return np.where(self.comparable, difference, np.nan)
 
 
 @dataclass(frozen=True)
@@ -69,41 +76,28 @@ class EffectSums:
     margin: MarginSums | None
 
     @classmethod
-    def empty(cls, slots: Slots | None, labels: int = 1) -> Self:
-        margin = MarginSums.empty(slots, labels, values=1) if slots else None
-        return cls(ArmSums(*np.zeros((6, GROUPS, labels, 2))), margin)
+    def empty(cls, slots: Slots | None) -> Self:
+        return cls(ArmSums.empty(), MarginSums.empty(slots, values=1) if slots else None)
 
-    def add(self, scored: Scored, labels: np.ndarray | None = None) -> None:
-        self.arms.add(scored, labels)
+    def add(self, scored: Scored) -> None:
+        self.arms.add(scored)
         if self.margin and scored.placed:
-            self.margin.add(scored.placed, labels, scored.effect[:, None])
-
-    def effects(self) -> Effects:
-        arms = self.arms
-        predicted = mean_replicates(arms.effect.sum(axis=2), arms.pairs.sum(axis=2))
-        unknown = np.full_like(predicted, np.nan)
-        measured, at_margin = self.margin.replicates() if self.margin else (unknown, unknown[..., None])
-        return Effects(
-            predicted=predicted,
-            naive=arms.difference(arms.bought, arms.pairs),
-            weighted=arms.difference(arms.weighted_bought, arms.weight),
-            measured=measured,
-            predicted_at_margin=at_margin[..., 0],
-        )
+            self.margin.add(scored.placed, values=scored.effect[:, None])
 
     def averages(self) -> Averages | None:
-        """Of sums with one label; `None` if they are empty."""
         if not (pairs := self.arms.pairs.sum()):
             return None
-        predicted, naive, weighted, measured, at_margin = (effect[:, 0] for effect in self.effects())
+        predicted = self.arms.predicted().ravel()
+        replicates = self.margin.replicates() if self.margin else np.full((2, 1 + GROUPS), np.nan)
+        measured, at_margin = map(np.ravel, replicates)
         error = summarize(predicted - measured)
         return Averages(
             pairs=int(pairs),
             purchases=int(self.arms.bought.sum()),
             model_effect=predicted[0],
             model=summarize(predicted),
-            naive=summarize(naive),
-            weighted=summarize(weighted),
+            naive=summarize(self.arms.naive().ravel()),
+            weighted=summarize(self.arms.weighted().ravel()),
             rdd=summarize(measured),
             model_at_margin=summarize(at_margin),
             error=error,

@@ -1,6 +1,6 @@
 """`causcf evaluate`: a trained model's metrics, the discontinuity, and the report."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 
 from causcf.evaluation import catalogue, outputs
 from causcf.evaluation.advantages import find_advantages
@@ -14,9 +14,7 @@ from causcf.evaluation.rdd import rdd
 from causcf_core import exports, files, progress
 from causcf_core.errors import InputError, suggest
 from causcf_core.records.items import Items, read_items
-from causcf_core.records.manifest import Manifest, Split, read_manifest
-from causcf_core.records.sessions import Sessions
-from causcf_core.records.shards import read_shards
+from causcf_core.records.manifest import Manifest, read_manifest
 from causcf_core.settings import Job
 
 _COLUMNS_WITH_ADVANTAGES = 3
@@ -56,14 +54,10 @@ def measure(
     columns: Sequence[str] | None = None,
 ) -> Metrics:
     """Every figure, for any scoring function. Writes only `rdd.json`."""
-
-    def read(splits: Iterable[Split]) -> Iterator[Sessions]:
-        return (sessions for _, sessions in read_shards(job.records, manifest, splits))
-
     with progress.bars() as bars:
         task = bars.add_task("Evaluating", total=None)
         discontinuity = rdd(job, predictor.user_vectors)
-        design = Design.fit(manifest, items, read)
+        design = Design.fit(job.records, manifest, items)
         sums = BreakdownSums(design, _all_columns(manifest) if columns is None else columns)
 
         def watch(scored: Scored) -> None:

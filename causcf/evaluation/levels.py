@@ -1,5 +1,6 @@
 """Sorts the rows of a feature table into a few levels for each column: values, or bands of numbers."""
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import pairwise
@@ -87,8 +88,13 @@ class Levels:
 
 
 def _of_text(feature: TextFeature) -> _Column:
-    commonest = tuple(sorted(feature.vocabulary[:MAX_VALUES]))
+    commonest = tuple(sorted(feature.vocabulary[:MAX_VALUES], key=_in_natural_order))
     return _Column(feature.name, commonest, values=pa.array(commonest, pa.string()))
+
+
+def _in_natural_order(text: str) -> str:
+    """Puts "5-9" before "10-14"."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(20), text)
 
 
 def _of_numbers(feature: NumberFeature, sample: np.ndarray) -> _Column:

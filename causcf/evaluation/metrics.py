@@ -124,6 +124,7 @@ class ItemComparison(Figures, frozen=True):
     naive_error: float
     predicted: float
     measured: float | None  # by the discontinuity, shrunk towards the overall effect
+    unshrunk: float | None
 
     @property
     def causal(self) -> float:

@@ -11,6 +11,8 @@ from causcf_core.records.sessions import Sessions
 
 Predict = Callable[[Sessions], tuple[np.ndarray, np.ndarray]]  # to `p_control` and `p_treated`, each [pairs]
 
+_KEPT_BYTES = 64 << 20
+
 
 @dataclass(frozen=True)
 class Predictor:
@@ -25,8 +27,17 @@ def load_predictor(export: str, items: Items) -> Predictor:
     scorer = Scorer(export)
     item_vectors, _ = scorer.item_vectors(items.item_id, items.features)
 
+    kept: dict[str, np.ndarray] = {}
+
     def user_vectors(sessions: Sessions) -> np.ndarray:
-        return scorer.user_vectors(sessions.user_id, sessions.user_features)
+        """Several passes want these, so the first shards' are kept. A session lies in one shard only."""
+        shard = sessions.session_id[0].as_py()
+        if shard in kept:
+            return kept[shard]
+        vectors = scorer.user_vectors(sessions.user_id, sessions.user_features)
+        if vectors.nbytes + sum(earlier.nbytes for earlier in kept.values()) <= _KEPT_BYTES:
+            kept[shard] = vectors
+        return vectors
 
     def predict(sessions: Sessions) -> tuple[np.ndarray, np.ndarray]:
         users = user_vectors(sessions)

@@ -13,8 +13,12 @@ def points(probability: float | None, signed: bool = True) -> str:
     size = abs(100 * probability)
     if size < 5e-6:
         return "0"
-    decimals = min(max(2, 1 - math.floor(math.log10(size))), 5)
+    decimals = min(max(2, 1 - math.floor(math.log10(size * 1.005))), 5)
     return f"{_MINUS if probability < 0 else '+' * signed}{size:.{decimals}f}"
+
+
+def decimal(number: float) -> str:
+    return f"{number:z.2f}".replace("-", _MINUS)
 
 
 def percent(share: float | None) -> str:

@@ -63,9 +63,10 @@ def chart(draw: Callable[Concatenate[Axes, Arguments], Legend]) -> Callable[Argu
         svg = io.BytesIO()
         with style.context("default"), mpl.rc_context(_STYLE):
             # Fixed margins: a fitted layout draws twice, and measures fonts that the browser may not use.
-            axes = Figure((4.8, 3)).add_axes((0.135, 0.16, 0.845, 0.81))
+            figure = Figure((4.8, 3))
+            axes = figure.add_axes((0.135, 0.16, 0.845, 0.81))
             legend = draw(axes, *arguments, **keywords)
-            axes.figure.savefig(svg, format="svg", transparent=True, metadata={"Date": None, "Creator": None})  # type: ignore[union-attr]
+            figure.savefig(svg, format="svg", transparent=True, metadata={"Date": None, "Creator": None})
         return Chart("data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode(), legend)
 
     return drawn

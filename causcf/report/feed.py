@@ -3,7 +3,7 @@
 from causcf.evaluation import advantages, catalogue
 from causcf.evaluation.answer import MEANING, answer, main_averages
 from causcf.evaluation.metrics import Metrics
-from causcf.evaluation.ranking_test import USEFUL_SLOPE
+from causcf.evaluation.ranking_verdict import USEFUL_SLOPE
 from causcf.report import feed_charts, page
 
 

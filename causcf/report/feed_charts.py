@@ -81,13 +81,20 @@ def item_balance(axes: Axes, by_item: Mapping[str, Sequence[Balance]]) -> Legend
     return legend
 
 
+def _naive_and_causal(items: Sequence[ItemComparison]) -> np.ndarray:
+    """Measured effects come unshrunk, as the naive ones do, so that both show their noise."""
+    return np.array(
+        [(item.naive, item.causal if item.unshrunk is None else item.unshrunk) for item in items]
+    ).T
+
+
 def _causal_series(items: Sequence[ItemComparison]) -> tuple[str, str]:
     return ("Model", MODEL) if items[0].measured is None else ("Measured", MEASURED)
 
 
 @chart
 def effect_distributions(axes: Axes, items: Sequence[ItemComparison]) -> Legend:
-    effects = np.array([(item.naive, item.causal) for item in items]).T
+    effects = _naive_and_causal(items)
     legend = ("Naive", NAIVE), _causal_series(items)
     low, high = np.quantile(effects, [0.005, 0.995])
     for values, (_, colour) in zip(effects, legend, strict=True):
@@ -101,8 +108,9 @@ def effect_distributions(axes: Axes, items: Sequence[ItemComparison]) -> Legend:
 @chart
 def naive_against_causal(axes: Axes, items: Sequence[ItemComparison]) -> Legend:
     label, colour = _causal_series(items)
-    naive, causal = np.array([(item.naive, item.causal) for item in items[:_ITEMS_IN_SCATTER]]).T
+    naive, causal = _naive_and_causal(items[:_ITEMS_IN_SCATTER])
     axes.plot(naive, causal, "o", color=colour, alpha=0.45, markersize=4, markeredgewidth=0)
+    axes.plot([0, np.median(naive)], [0, np.median(naive)], linestyle="none")  # keeps the diagonal in view
     zero_line(axes)
     diagonal(axes)
     in_points(axes.xaxis, "Naive effect, points")

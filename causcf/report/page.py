@@ -1,10 +1,12 @@
 """Fills a report's template. Every value is escaped, so names from the logs stay text."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Self
 
 import jinja2
+from markupsafe import Markup, escape
 
 from causcf.evaluation import wording
 
@@ -27,6 +29,11 @@ class Scale:
         return round(100 * min(max(share, 0), 1), 1)
 
 
+def prose(text: str) -> Markup:
+    """For our own sentences, which put settings in backticks."""
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", escape(text)))
+
+
 def render(template: str, **values: Any) -> str:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("causcf.report"),
@@ -36,7 +43,12 @@ def render(template: str, **values: Any) -> str:
         lstrip_blocks=True,
     )
     environment.filters.update(
-        points=wording.points, percent=wording.percent, duration=wording.duration, commas="{:,}".format
+        points=wording.points,
+        percent=wording.percent,
+        duration=wording.duration,
+        decimal=wording.decimal,
+        commas="{:,}".format,
+        prose=prose,
     )
     environment.globals.update(scale=Scale.covering, missing=wording.MISSING)
     return environment.get_template(template).render(values)
