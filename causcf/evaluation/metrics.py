@@ -147,6 +147,10 @@ class GroupAdvantages(Figures, frozen=True):
     kind: LevelKind
     items: tuple[Advantage, ...]  # largest difference first
 
+    @property
+    def largest_gain(self) -> float:
+        return self.items[0].gain if self.items else 0.0
+
 
 class Metrics(ModelMetrics, frozen=True):
     format_version: int = FORMAT_VERSION

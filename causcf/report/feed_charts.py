@@ -32,7 +32,7 @@ def jump(axes: Axes, points: Sequence[JumpPoint]) -> Legend:
     for side in lag <= 0, lag > 0:
         axes.plot(lag[side], baseline[side], "--", color=GREY)
         axes.plot(lag[side], rate[side], "o-", color=MEASURED)
-    axes.fill_between(lag, baseline, rate, where=(lag <= 0).tolist(), color=MEASURED, alpha=0.14, linewidth=0)
+    axes.vlines(lag[lag == 0], baseline[lag == 0], rate[lag == 0], MEASURED, linewidth=7, alpha=0.3)
     axes.axvline(0.5, color=GREY, linewidth=0.9)
     for words, side, shift in ("seen", "right", -8), ("not seen", "left", 8):
         axes.annotate(words, (0.5, 1), (shift, -12), ("data", "axes fraction"), "offset points", ha=side)
