@@ -2,9 +2,9 @@
 
     python benchmarks/accuracy.py RESULTS.jsonl
 
-Every feed goes through `prepare`, `train` and `score` with default settings. Seeds from 2000 are for this report
-alone. Each finished feed adds a line to RESULTS.jsonl, and a second run continues from there. Exits 1 if a
-target is missed.
+Every feed goes through `prepare`, `train` and `score` with default settings. Seeds from 2000 are for this
+report alone. Each finished feed adds a line to RESULTS.jsonl, and a second run continues from there. Exits 1
+if a target is missed.
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """The baseline for training speed: CausCF in TensorFlow Recommenders as its tutorials would build it.
 
-One `tf.train.Example` per pair, parsed in batches; a lookup and an embedding per feature; both towers per pair.
+One `tf.train.Example` per pair, parsed in batches; an embedding per feature; both towers per pair.
 """
 
 import itertools

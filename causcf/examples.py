@@ -59,7 +59,7 @@ def demo(data: str = "feed", out: str | os.PathLike[str] | None = None) -> str:
 
 
 def _claim(folder: str | os.PathLike[str]) -> str:
-    """Clears the folder of earlier example logs. A user's own logs have the same names, and are never touched."""
+    """Clears the folder of earlier example logs. A user's own, with the same names, are never touched."""
     folder = os.fspath(folder)
     try:
         present = files.list_names(folder)

@@ -103,7 +103,7 @@ def train(
 
 
 def evaluate(job: JobFile, model: str | None = None, by: Sequence[str] | None = None) -> "Metrics":
-    """Writes `rdd.json`, `metrics.json` and `report.html`, with effects by the columns `by` (default: all)."""
+    """Writes `rdd.json`, `metrics.json` and `report.html`, with effects by the columns `by`, or all."""
     settings = open_job(job, model)
     from causcf.evaluation.evaluate import evaluate
     from causcf.evaluation.outputs import report_path

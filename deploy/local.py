@@ -18,7 +18,7 @@ MAX_TASKS = 64
 def train_locally(
     job_file: str, model: str, log_folder: str, workers: int, ps: int, open_ports: bool
 ) -> None:
-    """Runs a chief, the workers and the servers until the chief ends. Only the chief writes to the terminal."""
+    """Runs a chief, workers and servers until the chief ends. Only the chief writes to the terminal."""
     if min(workers, ps) < 1 or workers + ps > MAX_TASKS:
         raise InputError(
             f"A local cluster needs at least 1 worker and 1 server, and at most {MAX_TASKS} in all."

@@ -8,7 +8,6 @@ runs what it is sent. A network namespace that has only loopback contains that.
 
 import contextlib
 import fcntl
-import functools
 import os
 import signal
 import socket
@@ -26,7 +25,6 @@ _UNSHARE = ("unshare", "--map-root-user", "--net", "--pid", "--fork", "--kill-ch
 _SIOCSIFFLAGS, _IFF_UP = 0x8914, 0x1
 
 
-@functools.cache
 def obstacle(output: str) -> str | None:
     """Why a run that writes to `output` cannot have a private namespace, or None if it can."""
     if not files.is_local(output):
@@ -41,8 +39,8 @@ def obstacle(output: str) -> str | None:
 def require(alternative: str, output: str) -> None:
     if reason := obstacle(output):
         raise InputError(
-            f"There is no private network namespace to run in ({reason}), so anyone who can reach this machine "
-            f"could run code in the job's processes. {alternative}, or pass --open-ports to accept that."
+            f"There is no private network namespace to run in ({reason}), so anyone who can reach this "
+            f"machine could run code in the job's processes. {alternative}, or pass --open-ports to accept that."
         )
 
 

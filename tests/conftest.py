@@ -1,7 +1,10 @@
+import shutil
+
 import pytest
 
 import causcf
 import trainer  # noqa: F401 (sets TensorFlow's environment before any test imports it)
+from tests.trainer.shop import write_shop
 
 
 @pytest.fixture(scope="session")
@@ -14,3 +17,27 @@ def trained(tmp_path_factory):
     causcf.prepare(job)
     causcf.train(job)
     return job
+
+
+@pytest.fixture(scope="session")
+def shop(tmp_path_factory):
+    """Like `trained`, for logs without positions."""
+    job = write_shop(tmp_path_factory.mktemp("shop"))
+    causcf.prepare(job)
+    causcf.train(job)
+    return job
+
+
+@pytest.fixture
+def prepared(trained, tmp_path):
+    """A function from [train] settings to a job of its own, over a copy of `trained`'s records."""
+    shutil.copytree(trained.parent / "out" / "records", tmp_path / "out" / "records")
+    for table in trained.parent.glob("*.parquet"):
+        (tmp_path / table.name).symlink_to(table)
+
+    def write_job(settings=""):
+        job = tmp_path / "job.toml"
+        job.write_text(trained.read_text().partition("[train]")[0] + "[train]\n" + settings)
+        return job
+
+    return write_job

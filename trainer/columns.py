@@ -1,5 +1,8 @@
 """Raw columns by name, as the export takes them: their types, and how tables become them."""
 
+import hashlib
+import keyword
+import re
 from collections.abc import Mapping
 
 import numpy as np
@@ -9,6 +12,13 @@ import tensorflow as tf
 
 from causcf_core.records.manifest import Features
 from trainer.encoding import MAX_LIST_LENGTH, Raw
+
+
+def argument_name(column: str) -> str:
+    """TensorFlow traces only inputs that are named like Python arguments, so other columns get a stand-in."""
+    if re.fullmatch(r"[A-Za-z]\w*", column, re.ASCII) and not keyword.iskeyword(column) and column != "self":
+        return column
+    return f"input_{hashlib.sha256(column.encode()).hexdigest()[:12]}"
 
 
 def column_specs(id_name: str, features: Features) -> dict[str, tf.TensorSpec]:

@@ -1,8 +1,5 @@
 """Writes a SavedModel in TensorFlow Serving's layout. It appears whole or not at all."""
 
-import keyword
-import re
-from collections.abc import Iterable
 from typing import Any
 
 import tensorflow as tf
@@ -13,6 +10,7 @@ from causcf_core.errors import RunError
 from causcf_core.exports import Card, card_path, export_folder, versions
 from causcf_core.settings import Job
 from causcf_core.training_state import TrainingState
+from trainer.columns import argument_name
 from trainer.data import Data
 from trainer.models.base import EffectModel
 from trainer.signatures import Servable, Signature
@@ -26,13 +24,12 @@ def export(job: Job, data: Data, model: EffectModel, state: TrainingState) -> st
         raise RunError("The model's weights are not all finite, so nothing was exported.")
 
     signatures = servable.signatures()
-    aliases = _aliases(column for _, specs in signatures.values() for column in specs)
     root = tf.train.Checkpoint(weights=servable.variables)
     partial = files.join(job.model_folder(name), ".export.partial")
     files.remove(partial)
-    traced = {key: _trace(signature, aliases) for key, signature in signatures.items()}
+    traced = {key: _trace(signature) for key, signature in signatures.items()}
     tf.saved_model.save(root, partial, traced)
-    _restore_names(partial, {alias: column for column, alias in aliases.items() if alias != column})
+    _restore_names(partial, [column for _, specs in signatures.values() for column in specs])
     card = Card(
         model=name,
         records_fingerprint=manifest.fingerprint,
@@ -52,26 +49,15 @@ def export(job: Job, data: Data, model: EffectModel, state: TrainingState) -> st
     return version
 
 
-def _trace(signature: Signature, aliases: dict[str, str]) -> Any:
+def _trace(signature: Signature) -> Any:
     function, specs = signature
-    named = {column: tf.TensorSpec.from_spec(spec, aliases[column]) for column, spec in specs.items()}
+    named = {column: tf.TensorSpec.from_spec(spec, argument_name(column)) for column, spec in specs.items()}
     return tf.function(function, autograph=False).get_concrete_function(named)
 
 
-def _aliases(columns: Iterable[str]) -> dict[str, str]:
-    """TensorFlow traces only inputs that are named like Python arguments, and ignores their case."""
-    aliases: dict[str, str] = {}
-    for column in dict.fromkeys(columns):
-        alias = column
-        plain = re.fullmatch(r"[A-Za-z]\w*", column, re.ASCII) and not keyword.iskeyword(column)
-        while not plain or alias.lower() in {"self", *map(str.lower, aliases.values())}:
-            alias, plain = f"input_{len(aliases)}_{len(alias)}", True
-        aliases[column] = alias
-    return aliases
-
-
-def _restore_names(folder: str, columns: dict[str, str]) -> None:
+def _restore_names(folder: str, names: list[str]) -> None:
     """Puts the columns' own names back, both for servers and for `tf.saved_model.load`."""
+    columns = {argument_name(name): name for name in names if argument_name(name) != name}
     if not columns:
         return
     path = files.join(folder, "saved_model.pb")

@@ -74,7 +74,7 @@ class Indexed:
 
 
 class IndexedForTraining(Indexed):
-    """The same, with gradients that are summed straight into each user and item. Exports cannot hold these."""
+    """The same, with gradients that are summed straight into each user and item. Not for exports."""
 
     def dot(self, users: tf.Tensor, items: tf.Tensor) -> tf.Tensor:
         @tf.custom_gradient

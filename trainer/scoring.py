@@ -7,7 +7,7 @@ import pyarrow as pa
 import tensorflow as tf
 
 from causcf_core.exports import read_card
-from trainer.columns import table_columns
+from trainer.columns import argument_name, table_columns
 
 _ROWS_AT_ONCE = 8192
 _PAIRS_AT_ONCE = 65_536  # keeps each intermediate in the processor's cache
@@ -65,7 +65,7 @@ class Scorer:
         return _concatenate([self._call(signature, **table_columns(table[part])) for part in parts])
 
     def _call(self, signature: str, /, **inputs: tf.Tensor | np.ndarray) -> dict[str, np.ndarray]:
-        tensors = {name: tf.convert_to_tensor(value) for name, value in inputs.items()}
+        tensors = {argument_name(name): tf.convert_to_tensor(value) for name, value in inputs.items()}
         return {name: value.numpy() for name, value in self._loaded.signatures[signature](**tensors).items()}
 
 

@@ -4,11 +4,11 @@ import argparse
 import os
 import sys
 
-from causcf_core.errors import exit_code
+from causcf_core.errors import RunError, exit_code
 from causcf_core.settings import Job, load_job
 
 
-def play_role(job: Job) -> str | None:
+def play_role(job: Job) -> str:
     """The chief returns the export's folder. Workers and servers serve it until they are stopped."""
     import tensorflow as tf
 
@@ -19,7 +19,7 @@ def play_role(job: Job) -> str | None:
     if resolver.task_type == "chief":
         return train(job, OnCluster(resolver))
     tf.distribute.Server(resolver.cluster_spec(), resolver.task_type, resolver.task_id, "grpc").join()
-    return None
+    raise RunError("The server of this task stopped.")
 
 
 def main() -> None:

@@ -31,14 +31,14 @@ class Table(keras.layers.Layer):
 
     def __init__(self, rows: int, width: int, spread: float, pace: float, seeds: Seeds) -> None:
         super().__init__()
-        self._pace = pace
+        self.pace = pace
         initializer = keras.initializers.RandomNormal(stddev=spread / pace, seed=next(seeds))
         self.table = self.add_weight("table", (rows, width), initializer=initializer)
 
     def call(self, rows: tf.Tensor, bags: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
         """[count, width]: for each bag, the mean of the rows in it. `bags` is sorted."""
         distinct, place = tf.unique(rows)
-        found = self._pace * tf.nn.embedding_lookup(self.table, distinct)
+        found = self.pace * tf.nn.embedding_lookup(self.table, distinct)
         return tf.sparse.segment_mean(found, place, bags, num_segments=count)
 
 

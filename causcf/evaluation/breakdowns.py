@@ -17,9 +17,9 @@ from causcf.evaluation.design import Design, Scored
 from causcf.evaluation.levels import Level, Levels
 from causcf.evaluation.metrics import Breakdown, Segment, Table
 from causcf.evaluation.rdd_items import ItemSums, pair_tables
-from causcf.evaluation.rdd_margin import MIN_PURCHASES
 from causcf.evaluation.rdd_result import finite
-from causcf.evaluation.rdd_slots import Additive
+from causcf_core.margin.slots import Additive
+from causcf_core.margin.sums import MIN_PURCHASES
 from causcf_core.records.manifest import SPLITS
 from causcf_core.records.sessions import Sessions
 from causcf_core.statistics.jackknife import Estimate, critical_value, summarize

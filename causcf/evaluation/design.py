@@ -8,9 +8,9 @@ from typing import Self
 import numpy as np
 
 from causcf.evaluation.predictor import Predict
-from causcf.evaluation.rdd_margin import MarginSums, read_slots
-from causcf.evaluation.rdd_slots import Placed, Slots
 from causcf_core.errors import RunError
+from causcf_core.margin.slots import Placed, Slots
+from causcf_core.margin.sums import MarginSums, read_slots
 from causcf_core.records.items import Items
 from causcf_core.records.manifest import TRAINING_DAYS, Features, Manifest, Split
 from causcf_core.records.sessions import Sessions

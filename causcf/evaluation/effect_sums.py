@@ -7,8 +7,8 @@ import numpy as np
 
 from causcf.evaluation.design import Scored
 from causcf.evaluation.metrics import Averages
-from causcf.evaluation.rdd_margin import MIN_GROUPS, MIN_PURCHASES, MarginSums
-from causcf.evaluation.rdd_slots import Additive, Slots
+from causcf_core.margin.slots import Additive, Slots
+from causcf_core.margin.sums import MIN_GROUPS, MIN_PURCHASES, MarginSums
 from causcf_core.statistics.jackknife import GROUPS, leave_groups_out, summarize
 from causcf_core.statistics.uplift import arm_difference
 from causcf_core.statistics.weights import ratio

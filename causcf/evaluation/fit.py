@@ -8,8 +8,8 @@ import numpy as np
 from causcf.evaluation.design import Scored
 from causcf.evaluation.effect_sums import mean_replicates
 from causcf.evaluation.metrics import CalibrationBin, Fit
-from causcf.evaluation.rdd_margin import MIN_PURCHASES
-from causcf.evaluation.rdd_slots import Additive
+from causcf_core.margin.slots import Additive
+from causcf_core.margin.sums import MIN_PURCHASES
 from causcf_core.statistics.calibration import FINE_BINS, entropy, fine_bins, log_loss, merge_bins
 from causcf_core.statistics.jackknife import GROUPS, summarize
 

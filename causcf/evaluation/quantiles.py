@@ -6,7 +6,7 @@ from causcf.evaluation.design import HELD_OUT, Design, Scored
 from causcf.evaluation.effect_sums import ArmSums
 from causcf.evaluation.predictor import Predict
 from causcf.evaluation.rdd_items import ItemSums, pair_tables
-from causcf.evaluation.rdd_margin import MIN_PURCHASES
+from causcf_core.margin.sums import MIN_PURCHASES
 from causcf_core.statistics.bands import band_edges, band_of
 from causcf_core.statistics.jackknife import GROUPS, leave_groups_out
 from causcf_core.statistics.weights import ratio

@@ -1,7 +1,7 @@
 """`causcf rdd`: the feed's effect by regression discontinuity at the leave position.
 
-It reads the records twice and keeps only sums, so memory does not grow with the logs. `rdd_margin` offers the
-default estimate on its own, for chosen splits and subsets.
+It reads the records twice and keeps only sums, so memory does not grow with the logs.
+`causcf_core.margin.sums` offers the default estimate on its own, for chosen splits and subsets.
 """
 
 from collections.abc import Callable, Iterable
@@ -14,11 +14,11 @@ import numpy as np
 from causcf.evaluation import rdd_checks, rdd_summary
 from causcf.evaluation.rdd_balance import BalanceSums, feature_vectors
 from causcf.evaluation.rdd_items import ItemSums, StudiedItems, pair_tables
-from causcf.evaluation.rdd_margin import MIN_PURCHASES, MarginSums
 from causcf.evaluation.rdd_result import Discontinuity, JumpPoint, PositionEffect, finite
-from causcf.evaluation.rdd_slots import Slots
 from causcf.evaluation.rdd_window import LAGS, Profile, WindowSums
 from causcf_core import files
+from causcf_core.margin.slots import Slots
+from causcf_core.margin.sums import MIN_PURCHASES, MarginSums
 from causcf_core.records.items import read_items
 from causcf_core.records.manifest import Buying, read_manifest
 from causcf_core.records.sessions import Sessions

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from scipy import sparse
 
 from causcf.evaluation.rdd_result import Balance
-from causcf.evaluation.rdd_slots import Additive, Placed, Slots, add_at
+from causcf_core.margin.slots import Additive, Placed, Slots, add_at
 from causcf_core.records.manifest import Features
 from causcf_core.records.sessions import Sessions
 from causcf_core.statistics.homogeneity import (

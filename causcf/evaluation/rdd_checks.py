@@ -9,9 +9,9 @@ from typing import Self
 
 import numpy as np
 
-from causcf.evaluation.rdd_margin import MarginSums
 from causcf.evaluation.rdd_result import Check, Status, Verdict
 from causcf.evaluation.rdd_window import LAGS, Profile
+from causcf_core.margin.sums import MarginSums
 from causcf_core.records.manifest import Buying
 from causcf_core.statistics.jackknife import Estimate, critical_value, summarize
 from causcf_core.statistics.margin import measurable_mood

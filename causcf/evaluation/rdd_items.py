@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from causcf.evaluation.rdd_result import ItemEffect, finite
-from causcf.evaluation.rdd_slots import Additive, Placed
+from causcf_core.margin.slots import Additive, Placed
 from causcf_core.records.items import MIN_PAIRS_PER_ARM, Items
 from causcf_core.statistics.jackknife import Estimate, critical_value
 from causcf_core.statistics.margin import Margin

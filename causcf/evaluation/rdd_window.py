@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from causcf.evaluation.rdd_slots import Additive, Placed, Slots, add_at
+from causcf_core.margin.slots import Additive, Placed, Slots, add_at
 from causcf_core.statistics.fixed_effects import fixed_effects, within_products
 from causcf_core.statistics.jackknife import GROUPS, leave_groups_out
 from causcf_core.statistics.margin import Margin
@@ -13,6 +13,7 @@ from causcf_core.statistics.weights import ratio
 
 LAGS = np.arange(-7, 9)  # 0 is the last seen row
 FIXED_EFFECTS_ROWS = 3  # on each side
+_LEAST_UNSEEN_SHARE = 0.02
 
 
 @dataclass(frozen=True)
@@ -93,7 +94,9 @@ class WindowSums(Additive):
         return fixed_effects(leave_groups_out(self.products))
 
     def profile(self, margin: Margin) -> Profile:
-        pairs = leave_groups_out(self.pairs)
+        # A slot that nearly everyone sees has no baseline to set its purchases against.
+        has_baseline = margin.unseen_pairs[0] > _LEAST_UNSEEN_SHARE * margin.seen_pairs[0]
+        pairs = leave_groups_out(self.pairs * has_baseline)
         scores = np.interp(ratio(self.depths, pairs[0], 0), np.arange(len(self.slots) + 1), margin.scores[0])
         expected = pairs * margin.baseline.rates(scores)
         # Those who leave buy less than those who go on. If the effect scales with buying, theirs is smaller.
@@ -101,7 +104,7 @@ class WindowSums(Additive):
         scaled_pairs = np.minimum(ratio(last_expected, margin.unseen_rates, 0), last_pairs)
         return Profile(
             pairs=pairs.sum(axis=2),
-            bought=leave_groups_out(self.bought.sum(axis=2)),
+            bought=leave_groups_out(self.bought @ has_baseline),
             expected=expected.sum(axis=2),
             least_last_seen_excess=ratio(
                 (scaled_pairs * margin.slot_effects).sum(axis=1), last_pairs.sum(axis=1)

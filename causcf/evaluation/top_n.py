@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 from causcf.evaluation.design import Scored
 from causcf.evaluation.effect_sums import mean_replicates
 from causcf.evaluation.metrics import TopN
-from causcf.evaluation.rdd_margin import MIN_PURCHASES
-from causcf.evaluation.rdd_slots import Additive
+from causcf_core.margin.slots import Additive
+from causcf_core.margin.sums import MIN_PURCHASES
 from causcf_core.statistics.jackknife import GROUPS, summarize
 from causcf_core.statistics.uplift import item_ranks, user_scores
 

@@ -21,8 +21,8 @@ def score(
 ) -> "pd.DataFrame | None":
     """Effects for `pairs`, in their order, or for each user's `top` items among `candidates` (default: all).
 
-    `pairs` and `candidates` are DataFrames or files. With `out`, the scores stream to that Parquet or CSV file
-    and nothing is returned.
+    `pairs` and `candidates` are DataFrames or files. With `out`, the scores stream to that Parquet or CSV
+    file and nothing is returned.
     """
     import pyarrow as pa
 

@@ -1,9 +1,9 @@
 """The mean chance of a purchase over every served pair, unseen and seen, from the jump at the leave position.
 
-The jump is measured slot by slot, and is noisy or absent where nearly everyone sees a slot or nearly nobody does.
-So it is smoothed as a function of the slot's purchase rate `r`: `added·(1 - r) + shift·r·(1 - r)`. That covers an
-effect that adds a chance, one that shifts the log-odds, and any mix. No feature enters. A model may lend the shape
-that its own effects have from slot to slot, and then only what it gets wrong is smoothed.
+The jump is measured slot by slot, and is noisy or absent where nearly everyone sees a slot or nearly nobody
+does. So it is smoothed as a function of the slot's purchase rate `r`: `added·(1 - r) + shift·r·(1 - r)`. That
+covers an effect that adds a chance, one that shifts the log-odds, and any mix. No feature enters. A model may
+lend the shape that its own effects have from slot to slot, and then only what it gets wrong is smoothed.
 """
 
 from dataclasses import dataclass

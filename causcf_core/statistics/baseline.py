@@ -1,6 +1,6 @@
 """The chance of buying an item that was not seen, by its slot and by how deep its session went.
 
-    log-odds = slot term + mood(depth score) + damping * rarity of the slot's purchases * first guess at the mood
+    log-odds = slot term + mood(depth score) + damping * rarity of the slot's purchases * a pilot's mood
 
 The fit uses unseen slots alone. Nothing bought there can have made the user leave, so exits that follow a
 find do not bend it. The mood is a smoothing spline: free where data are plenty, straight where they run out.

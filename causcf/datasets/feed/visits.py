@@ -84,7 +84,7 @@ def mislog(visits: Visits, feed: Feed) -> Visits:
 def _draw_schedule(feed: Feed) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Each session's user, time and run of similar sessions, sorted by user and time.
 
-    Life goes on before and after the logs. Without those sessions' purchases, the first and last day would sell less.
+    Life goes on before and after the logs. Otherwise the first and last day would sell less.
     """
     random = feed.random("schedule")
     run = np.arange(feed.sessions) // feed.daily_sessions

@@ -8,8 +8,8 @@ import pytest
 from pytest import approx
 
 from causcf.evaluation.predictor import Predictor
-from causcf.evaluation.rdd_margin import margin_effect
 from causcf_core.errors import RunError
+from causcf_core.margin.sums import margin_effect
 from tests.causcf.evaluation.stand_ins import FEED, by_item, item_truth, simulated_pairs, write_records
 
 PLANS = np.array(["free", "paid", "paid", None])[np.arange(FEED.users) % 4]

@@ -13,9 +13,9 @@ from causcf.datasets.feed.truth import Truth
 from causcf.datasets.feed.visits import mislog
 from causcf.evaluation.rdd import LeaveRows, measure
 from causcf.evaluation.rdd_items import StudiedItems
-from causcf.evaluation.rdd_margin import MarginSums
-from causcf.evaluation.rdd_slots import MAX_SLOTS, Slots
 from causcf.evaluation.rdd_window import WindowSums
+from causcf_core.margin.slots import MAX_SLOTS, Slots
+from causcf_core.margin.sums import MarginSums
 from causcf_core.records.manifest import Buying
 from causcf_core.records.sessions import Sessions
 from causcf_core.statistics.jackknife import GROUPS, slope, summarize, user_groups

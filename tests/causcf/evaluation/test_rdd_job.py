@@ -8,8 +8,8 @@ from causcf.datasets.feed import Feed, draw_visits, simulate
 from causcf.datasets.feed.sessions import buying, to_sessions
 from causcf.evaluation.rdd import LeaveRows, measure, rdd
 from causcf.evaluation.rdd_balance import feature_vectors
-from causcf.evaluation.rdd_margin import margin_effect
 from causcf_core.errors import InputError
+from causcf_core.margin.sums import margin_effect
 from causcf_core.records.manifest import read_manifest
 from causcf_core.records.shards import read_shards
 from causcf_core.settings import load_job

@@ -1,18 +1,18 @@
 """What a pair's place in the feed says about its purchase, whether or not it was seen.
 
-The ranker knows more than the features do, and its knowledge shows in the position. People who browse deep also
-buy more. With a term for each in the logit, only the jump at the leave position is left for the effect. The terms
-come from the regression discontinuity's fit to the training days, which needs no feature.
+The ranker knows more than the features do, and its knowledge shows in the position. People who browse deep
+also buy more. With a term for each in the logit, only the jump at the leave position is left for the effect.
+The terms come from the regression discontinuity's fit to the training days, which needs no feature.
 
 An unseen slot takes the term of its session's leave position. A seen slot must not: its own outcome may have
-ended the session. It takes the average over all sessions that reached it, plus what the user's features predict.
+ended the session. It takes the average over all sessions that reached it, plus what user features predict.
 """
 
 import numpy as np
 import tensorflow as tf
 from scipy import special
 
-from causcf.evaluation.rdd_margin import MarginSums, read_slots
+from causcf_core.margin.sums import MarginSums, read_slots
 from causcf_core.records.manifest import TRAINING_DAYS, Features
 from causcf_core.records.shards import read_shard
 from causcf_core.statistics.average_effect import AverageEffect, average_effect
@@ -24,7 +24,7 @@ MAX_PAIRS = 200_000_000  # more would not move the terms
 
 
 class FeedDesign:
-    """When the logs are too few, or everyone leaves at one place, the terms are zero and `average` is None."""
+    """If the logs are too few, or all leave at one place, the terms are zero and `average` is None."""
 
     def __init__(self, data: Data) -> None:
         slots = read_slots(data.records, data.manifest)
@@ -55,7 +55,7 @@ class FeedDesign:
     def locate(self, batch: Batch, mood: tf.Tensor) -> tuple[Places, tf.Tensor]:
         """The pairs' places, and half the squared error of `mood`.
 
-        `mood` is [sessions]: how far the user's features put the depth term above that of others who saw a slot.
+        `mood` is [sessions]: how far user features put the depth term above that of all who saw a slot.
         """
         last = tf.math.segment_max(batch.position, batch.pairs.user_row)
         depth = tf.searchsorted(self._starts, tf.minimum(batch.leave_position, last), side="right")

@@ -47,7 +47,7 @@ def most_probable(
 
 
 def reach(predict: Predict, target: np.ndarray, start: np.ndarray, directions: np.ndarray) -> np.ndarray:
-    """Moves along as many `directions` as there are targets until `predict` gives them, by Newton's method."""
+    """Moves along one direction for each target until `predict` gives them, by Newton's method."""
 
     def values(distance: np.ndarray) -> np.ndarray:
         return predict(start + distance @ directions)

@@ -108,9 +108,8 @@ class Link:
         shifted = tf.sigmoid(odds + shift_scale * (of.shift + of.shift_by_response * response))
         added = (1 - shifted) * tf.minimum(self._rate * (of.added + of.added_by_response * response), 0.95)
         # A negative chance takes away as much at first, but never more than there is.
-        return Probabilities(
-            tf.sigmoid(odds), shifted + added * shifted / (shifted + tf.nn.relu(-added) + 1e-12)
-        )
+        treated = shifted + added * shifted / (shifted + tf.nn.relu(-added) + 1e-12)
+        return Probabilities(tf.sigmoid(odds), tf.clip_by_value(treated, 0.0, 1.0))
 
 
 def observed(probabilities: Probabilities, treatment: tf.Tensor) -> tf.Tensor:

@@ -43,11 +43,11 @@ class CausCF(EffectModel):
         self.feed = _feed_design(data) if data.manifest.positions else None
         self.uses_positions = self.feed is not None
         self.purchase_rate = data.purchase_rate
-        self._first = np.float32(self._first_coefficients())
+        self._first = np.array(self._first_coefficients(), np.float32)
         self.coefficients = tf.Variable(self._first, name="coefficients")
 
     def _first_coefficients(self) -> Coefficients:
-        """Responses vary around the average effect and on its scale, so the penalty shrinks them towards it."""
+        """Responses vary around the average effect, on its scale, so the penalty shrinks towards it."""
         if not (self.feed and (average := self.feed.average())):
             return Coefficients()
         shift, added = average.shift, average.added / self.purchase_rate
@@ -119,7 +119,7 @@ class CausCF(EffectModel):
 
 
 def _off_centre(users: Vectors, items: Vectors, batch: Batch) -> tf.Tensor:
-    """Zero when factors average to nothing, so that a match holds no part of a user's or an item's own level."""
+    """Zero when factors average to nothing, so that a match holds none of either side's own level."""
     pairs = tf.math.bincount(batch.pairs.item_row, dtype=tf.float32)
     user = tf.reduce_mean(tf.concat([users.preference, users.served], axis=1), axis=0)
     item = tf.linalg.matvec(

@@ -9,7 +9,6 @@ import tf_keras as keras
 from trainer.encoding import Encoded, Encoder
 from trainer.towers import EMBEDDING_WIDTH, FeatureEmbedding, IdEmbedding, Network, Seeds, Squares
 
-
 RESPONSE_WIDTH = 8
 _RESPONSE_HIDDEN = 16
 _RESPONSE_EMBEDDING_WIDTH = 4
@@ -19,7 +18,7 @@ _ID_FACTORS = 16
 _NETWORK_PENALTY = 20.0
 _PROJECTION_PENALTY = 10.0
 _RESPONSE_PENALTY = 2.0
-_ID_PENALTIES = np.float32([3.0] * _ID_FACTORS + [1.0, 1.0, 0.5])  # factors, both biases, response
+_ID_PENALTIES = np.array([3] * _ID_FACTORS + [1, 1, 0.5], np.float32)  # factors, both biases, response
 
 
 class Vectors(NamedTuple):
@@ -37,7 +36,7 @@ class Vectors(NamedTuple):
 class Tower(keras.layers.Layer):
     """Features pass through the networks. An id only adds to their result, so a new id does no harm.
 
-    Effects are far noisier than purchase rates, so the response is mostly linear. It has embeddings of its own,
+    Effects are far noisier than purchase rates, so the response is mostly linear. It has its own embeddings,
     since shared ones would be shaped by the rates alone.
     """
 
@@ -64,12 +63,14 @@ class Tower(keras.layers.Layer):
         ids = self.ids.of(encoded)
         id_factors, id_biases, id_response = tf.split(ids, [_ID_FACTORS, 2, 1], axis=1)
         projected, projection_squares = self.id_projection(id_factors)
-        vectors = Vectors(
-            *tf.split(factors + projected, 2, axis=1),
-            line + bend,
-            *tf.split(biases + id_biases, 2, axis=1),
-            mood,
-            id_response,
+        vectors = Vectors._make(
+            [
+                *tf.split(factors + projected, 2, axis=1),
+                line + bend,
+                *tf.split(biases + id_biases, 2, axis=1),
+                mood,
+                id_response,
+            ]
         )
         shared = _NETWORK_PENALTY * squares + _PROJECTION_PENALTY * projection_squares
         shared += _RESPONSE_PENALTY * (response_squares + bend_squares)

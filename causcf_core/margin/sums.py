@@ -29,7 +29,7 @@ from typing import Self
 
 import numpy as np
 
-from causcf.evaluation.rdd_slots import Additive, Placed, Slots, add_at
+from causcf_core.margin.slots import Additive, Placed, Slots, add_at
 from causcf_core.records.manifest import SPLITS, Manifest, Split
 from causcf_core.records.shards import read_shards
 from causcf_core.statistics.jackknife import GROUPS, Estimate, leave_groups_out, summarize

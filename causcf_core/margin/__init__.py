@@ -1,0 +1,1 @@
+"""Sessions counted by slot and depth, for the discontinuity, its checks and the default model."""
