@@ -40,7 +40,7 @@ def require(alternative: str, output: str) -> None:
     if reason := obstacle(output):
         raise InputError(
             f"There is no private network namespace to run in ({reason}), so anyone who can reach this "
-            f"machine could run code in the job's processes. {alternative}, or pass --open-ports to accept that."
+            f"machine could run code in the job's processes. {alternative}, or pass --open-ports."
         )
 
 

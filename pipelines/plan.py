@@ -77,8 +77,8 @@ def _check_features(logs: Logs, sources: dict[TableName, Source]) -> None:
     level = level_column(logs, sources)
     for table, features in names.items():
         for name in features:
-            is_shared = table == "items" and name != level and name in names.get("users", ())
-            if is_shared or name in ("user_id", "item_id"):
+            is_shared = table == "items" and name != level and is_among(name, names.get("users", ()))
+            if is_shared or name.lower() in ("user_id", "item_id"):
                 clash = (
                     f"a feature in {logs.users} too" if is_shared else "the name of one of the model's ids"
                 )

@@ -7,7 +7,7 @@ ITEMS = ["=needs showing", "007", "7", "never shown", *(f"item {number}" for num
 EFFECT = 0.3  # of showing the first item; the others have none
 
 
-def write_shop(folder, sessions=3000, train=""):
+def write_shop(folder, sessions=9000, train=""):
     random = np.random.default_rng(0)
     users = pd.DataFrame(
         {

@@ -51,8 +51,8 @@ class Coefficients(NamedTuple):
     # The effect. An added chance is in units of the overall purchase rate.
     shift: Any = 0.0
     added: Any = 0.0
-    shift_by_response: Any = 0.3
-    added_by_response: Any = 0.3
+    shift_by_response: Any = 0.6
+    added_by_response: Any = 0.6
 
     # The response, a product of factors for the user, the item and their match.
     user_response: Any = 1.0

@@ -49,7 +49,7 @@ class CausCF(EffectModel):
     def _first_coefficients(self) -> Coefficients:
         """Responses vary around the average effect, on its scale, so the penalty shrinks towards it."""
         if not (self.feed and (average := self.feed.average())):
-            return Coefficients()
+            return Coefficients()  # nothing tells their size, so they start large
         shift, added = average.shift, average.added / self.purchase_rate
         by_shift, by_added = 1.5 * np.clip([shift, added], 0.05, 1)
         return Coefficients(shift=shift, added=added, shift_by_response=by_shift, added_by_response=by_added)

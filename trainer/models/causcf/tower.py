@@ -74,7 +74,8 @@ class Tower(keras.layers.Layer):
         )
         shared = _NETWORK_PENALTY * squares + _PROJECTION_PENALTY * projection_squares
         shared += _RESPONSE_PENALTY * (response_squares + bend_squares)
-        return vectors, Squares(tf.reduce_sum(self._id_penalties * ids**2, axis=1), shared)
+        # The logarithm leaves small values to L2, and lets go of an id that the data show to be far out.
+        return vectors, Squares(tf.reduce_sum(self._id_penalties * tf.math.log1p(ids**2), axis=1), shared)
 
     def unpack(self, packed: tf.Tensor) -> Vectors:
         """The inverse of joining a `Vectors` along its columns."""
