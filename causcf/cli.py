@@ -1,6 +1,7 @@
 """The command line: a thin layer over the Python API. Importing it loads neither TensorFlow nor Beam."""
 
 import inspect
+import os
 import signal
 import sys
 from typing import Annotated, Any
@@ -9,6 +10,7 @@ import typer
 
 import causcf
 from causcf.datasets.feed.settings import Feed
+from causcf_core import roles
 from causcf_core.errors import exit_code
 
 app = typer.Typer(
@@ -130,4 +132,8 @@ app.command()(simulate)
 def main() -> None:
     # Ending by exception lets each stage remove its partial files.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    sys.exit(exit_code(lambda: app(prog_name="causcf")))
+    try:
+        code = exit_code(lambda: app(prog_name="causcf"))
+    except SystemExit as finished:
+        code = int(finished.code or 0)
+    (roles.leave if os.environ.get("TF_CONFIG") else sys.exit)(code)

@@ -1,7 +1,9 @@
 """`causcf simulate` and `causcf demo`: logs to try the product on."""
 
+import contextlib
 import json
 import os
+from collections.abc import Iterator
 from typing import Any
 
 import pydantic
@@ -28,7 +30,8 @@ def simulate(folder: str | os.PathLike[str], **settings: Any) -> str:
         chosen = feed.Feed(**settings)
     except pydantic.ValidationError as error:
         raise InputError(explain(error, "simulate")) from None
-    return feed.simulate(_claim(folder), chosen)
+    with _claim(os.fspath(folder)):
+        return feed.simulate(folder, chosen)
 
 
 def demo(data: str = "feed", out: str | os.PathLike[str] | None = None) -> str:
@@ -38,9 +41,10 @@ def demo(data: str = "feed", out: str | os.PathLike[str] | None = None) -> str:
 
     if data not in DEMOS:
         raise InputError(f"There is no demo named {data!r}. {suggest(data, DEMOS)}")
-    folder = _claim(out or files.join("causcf-demo", data))
+    folder = os.fspath(out or files.join("causcf-demo", data))
     progress.say(f"Writing logs to {folder}")
-    job = feed.simulate(folder, feed.DEMO) if data == "feed" else completejourney.write_logs(folder)
+    with _claim(folder):
+        job = feed.simulate(folder, feed.DEMO) if data == "feed" else completejourney.write_logs(folder)
 
     workers: int | None = 2
     if reason := namespace.obstacle(folder):
@@ -58,19 +62,32 @@ def demo(data: str = "feed", out: str | os.PathLike[str] | None = None) -> str:
     return "\n".join([metrics.summary, "", "What showing an item adds to its chance of a purchase:", *lines])
 
 
-def _claim(folder: str | os.PathLike[str]) -> str:
-    """Clears the folder of earlier example logs. A user's own, with the same names, are never touched."""
-    folder = os.fspath(folder)
+@contextlib.contextmanager
+def _claim(folder: str) -> Iterator[None]:
+    """Replaces example logs only if they are as we wrote them, since a user's own have the same names."""
+    marker = files.join(folder, _MARKER)
+
+    def stamps() -> dict[str, str]:
+        found = (
+            files.info(files.join(folder, name)) for name in files.list_names(folder) if name in _WRITTEN
+        )
+        return {entry.base_name: f"{entry.base_name} {entry.size} {entry.mtime_ns}" for entry in found}
+
     try:
-        present = files.list_names(folder)
-        clashes = [name for name in _WRITTEN if name in present]
-        if clashes and _MARKER not in present:
-            raise InputError(f"{files.join(folder, clashes[0])} would be overwritten. Choose another folder.")
-        for name in clashes:
-            files.remove(files.join(folder, name))
-        files.write_atomic(
-            files.join(folder, _MARKER), "causcf may overwrite the example logs in this folder.\n"
+        files.make_folder(folder)
+        ours, present = (
+            files.read_bytes(marker).decode().splitlines() if files.exists(marker) else [],
+            stamps(),
         )
     except OSError as error:
         raise InputError(f"Cannot write to {folder}: {error}") from None
-    return folder
+    if theirs := [name for name, stamp in present.items() if stamp not in ours]:
+        raise InputError(
+            f"{files.join(folder, theirs[0])} would be overwritten. Remove it, or choose another folder."
+        )
+    for name in present:
+        files.remove(files.join(folder, name))
+    try:
+        yield
+    finally:
+        files.write_atomic(marker, "\n".join(stamps().values()))

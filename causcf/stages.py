@@ -5,11 +5,11 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from causcf_core import exports, files, locks, progress
+from causcf_core import exports, files, locks, progress, roles
 from causcf_core.errors import InputError, raise_for_code
-from causcf_core.records.manifest import Manifest, read_manifest
+from causcf_core.records.manifest import Manifest, read_manifest, read_whole_manifest
 from causcf_core.settings import Job, load_job
-from causcf_core.training_state import clear_state, read_state
+from causcf_core.training_state import check_trainable, clear_state
 from trainer.models import check_name
 
 if TYPE_CHECKING:
@@ -74,20 +74,19 @@ def train(
     settings = open_job(job, model)
     name = settings.train.model
     local_cluster = workers is not None or ps is not None
-    if os.environ.get("TF_CONFIG"):
-        if local_cluster or restart:
-            raise InputError(
-                "TF_CONFIG makes this process one role of a cluster: omit --workers, --ps and --restart."
-            )
+    placement = roles.read_placement()
+    if placement and local_cluster:
+        raise InputError("TF_CONFIG makes this process one role of a cluster, so omit --workers and --ps.")
+    if not placement or placement.task.type == "chief":
+        with locks.hold(settings.model_folder(name), "model"):
+            if restart:
+                clear_state(settings)
+            check_trainable(settings)
+
+    if placement:
         from trainer.task import play_role
 
         return play_role(settings)
-
-    manifest = read_manifest(settings.records)
-    with locks.hold(settings.model_folder(name), "model"):
-        if restart:
-            clear_state(settings)
-        read_state(settings, manifest)
     if local_cluster:
         from deploy.local import train_locally
 
@@ -97,7 +96,14 @@ def train(
         )
         return exports.latest_export(settings, name)
 
-    from trainer import chief, executors
+    try:
+        from trainer import chief, executors
+    except ImportError as error:
+        if "Keras 3" not in str(error):
+            raise
+        raise InputError(
+            "This process already uses Keras 3. Start another, and import causcf first."
+        ) from None
 
     return chief.train(settings, executors.InProcess())
 
@@ -144,10 +150,7 @@ def _records_are_current(job: Job) -> bool:
     from causcf_core.tables import fingerprint
 
     with contextlib.suppress(InputError):
-        manifest = read_manifest(job.records)
-        paths = [manifest.items, *(shard.path for shard in manifest.shards)]
-        whole = all(files.exists(files.join(job.records, path)) for path in paths)
-        return whole and manifest.fingerprint == fingerprint(job.logs)
+        return read_whole_manifest(job.records).fingerprint == fingerprint(job.logs)
     return False
 
 

@@ -22,6 +22,7 @@ class Card(pydantic.BaseModel, frozen=True):
     item_features: Features
     item_level: str | None
     uses_positions: bool
+    caveat: str | None = None
     epochs: tuple[Epoch, ...]
     best_epoch: int
 

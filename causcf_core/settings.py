@@ -107,6 +107,14 @@ class Job(Section, frozen=True):
     train: Train = Train()
     cluster: Cluster = Cluster()
 
+    @model_validator(mode="after")
+    def _check_output(self) -> Self:
+        if re.search(r"[*?\[]", self.output):
+            raise ValueError(
+                f"TensorFlow would read *, ? or [ in {self.output} as a pattern. Choose another output"
+            )
+        return self
+
     @property
     def records(self) -> str:
         return files.join(self.output, "records")

@@ -7,7 +7,7 @@ import pydantic
 
 from causcf_core import files
 from causcf_core.errors import InputError
-from causcf_core.records.manifest import Manifest
+from causcf_core.records.manifest import Manifest, read_whole_manifest
 from causcf_core.settings import Job
 
 FORMAT_VERSION = 1
@@ -93,3 +93,14 @@ def read_state(job: Job, manifest: Manifest) -> TrainingState:
             "Restore them to resume it, or pass --restart to discard it."
         )
     return state
+
+
+def check_trainable(job: Job) -> None:
+    """What can be found wrong before TensorFlow is imported."""
+    manifest = read_whole_manifest(job.records)
+    if not any(shard.purchased for shard in manifest.shards_of(["train"])):
+        raise InputError(
+            f"No pair to train on, before {manifest.test_from:%Y-%m-%d %H:%M}, was purchased. "
+            "Check that the purchase log covers those days, or set a later logs.test_from."
+        )
+    read_state(job, manifest)

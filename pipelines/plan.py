@@ -86,6 +86,12 @@ def _check_features(logs: Logs, sources: dict[TableName, Source]) -> None:
                     f"{sources[table].location}: the feature {name!r} is {clash}. Rename it with "
                     f'{table[:-1]}_{name} = "{name}" under [logs.columns.{table}], or list it in logs.ignore.'
                 )
+        spelt = {name.lower(): name for name in features}
+        if twin := next((name for name in features if spelt[name.lower()] != name), None):
+            raise InputError(
+                f"{sources[table].location}: the features {twin!r} and {spelt[twin.lower()]!r} differ "
+                "only in letter case, which TensorFlow ignores. Rename one in the file."
+            )
     known = [name for features in names.values() for name in features]
     for setting in ("categorical", "lists"):
         for name in getattr(logs, setting):

@@ -1,6 +1,9 @@
 """A training run from records to export. Alone it does the work itself; on a cluster it directs it."""
 
+import tensorflow as tf
+
 from causcf_core import locks, progress
+from causcf_core.errors import InputError
 from causcf_core.settings import Job
 from causcf_core.training_state import clear_state, read_state
 from trainer.checkpoints import Checkpoints
@@ -16,7 +19,13 @@ def train(job: Job, executor: Executor) -> str:
     with locks.hold(job.output, "records", shared=True), locks.hold(job.model_folder(name), "model"):
         data = Data(job.records)
         state = read_state(job, data.manifest)
-        Loop(job, data, executor, state).run()
+        try:
+            Loop(job, data, executor, state).run()
+        except tf.errors.DataLossError as error:
+            raise InputError(
+                "A record or checkpoint is damaged. Run `causcf prepare` again, then train with --restart.\n"
+                + error.message[:300]
+            ) from None
 
         # A fresh model has whole local variables and no optimiser, which an export must not carry.
         model = build_model(data, job.train)
@@ -26,4 +35,6 @@ def train(job: Job, executor: Executor) -> str:
         folder = export(job, data, model, state)
         clear_state(job)
     progress.say(f"Exported epoch {state.best_epoch} of {name} to {folder}")
+    if model.caveat:
+        progress.say(f"Warning: {model.caveat}")
     return folder

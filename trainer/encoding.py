@@ -91,6 +91,9 @@ class Encoder:
         first_spare = PADDING_ROW + 1 + self._known.size
         self._first_spare_row = first_spare + np.cumsum(self._spare_rows) - self._spare_rows
         self.table_rows = first_spare + sum(spare)
+        first_rows = PADDING_ROW + 1 + np.cumsum([0, *map(len, salted)])
+        missing = first_rows[len(self._coded) : -1]
+        self.rows_for_no_value = np.append(missing, np.arange(first_spare, self.table_rows))  # or none known
 
     def encode(self, raw: Raw) -> Encoded:
         coded = _hash_numbers(_columns(raw.numbers, self._coded))

@@ -38,6 +38,7 @@ def export(job: Job, data: Data, model: EffectModel, state: TrainingState) -> st
         item_features=manifest.item_features,
         item_level=manifest.item_level,
         uses_positions=model.uses_positions,
+        caveat=model.caveat,
         epochs=state.epochs,
         best_epoch=state.best_epoch,
     )

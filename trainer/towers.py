@@ -29,11 +29,10 @@ class Table(keras.layers.Layer):
     whose many weights all push the same outputs.
     """
 
-    def __init__(self, rows: int, width: int, spread: float, pace: float, seeds: Seeds) -> None:
+    def __init__(self, start: np.ndarray, pace: float) -> None:
         super().__init__()
         self.pace = pace
-        initializer = keras.initializers.RandomNormal(stddev=spread / pace, seed=next(seeds))
-        self.table = self.add_weight("table", (rows, width), initializer=initializer)
+        self.table = tf.Variable(start / np.float32(pace), name="table")
 
     def call(self, rows: tf.Tensor, bags: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
         """[count, width]: for each bag, the mean of the rows in it. `bags` is sorted."""
@@ -45,8 +44,8 @@ class Table(keras.layers.Layer):
 class IdEmbedding(Table):
     """Rows start at zero, so an id that training never saw adds nothing."""
 
-    def __init__(self, encoder: Encoder, width: int, seeds: Seeds) -> None:
-        super().__init__(encoder.ids.size, width, 0.0, 5.0, seeds)
+    def __init__(self, encoder: Encoder, width: int) -> None:
+        super().__init__(np.zeros((encoder.ids.size, width), np.float32), pace=5.0)
 
     def of(self, encoded: Encoded) -> tf.Tensor:
         return self(encoded.id, tf.range(tf.size(encoded.id)), tf.size(encoded.id))
@@ -56,7 +55,9 @@ class FeatureEmbedding(Table):
     """One table for all features. A list is the mean of its values."""
 
     def __init__(self, encoder: Encoder, width: int, seeds: Seeds) -> None:
-        super().__init__(encoder.table_rows, width, 0.3, 10.0, seeds)
+        start = np.random.default_rng(next(seeds)).normal(0, 0.3, (encoder.table_rows, width))
+        start[encoder.rows_for_no_value] = 0  # training may never meet these, and noise would stay
+        super().__init__(start.astype(np.float32), pace=10.0)
         self._columns = encoder.row_width + len(encoder.features.lists)
         self._embedded_width = width * self._columns
         self.width = encoder.number_width + self._embedded_width

@@ -9,10 +9,11 @@ import pyarrow.compute as pc
 from causcf_core.errors import InputError
 from causcf_core.exports import Card
 from causcf_core.features import conform
-from causcf_core.records.items import read_items
+from causcf_core.records.items import Items, read_items
 from causcf_core.records.manifest import Features, read_manifest
 from causcf_core.settings import Job, TableName
 from causcf_core.tables import Versions, open_log, sort_versions, take_rows
+from causcf_core.tables.columns import find_header
 
 
 class Found(NamedTuple):
@@ -40,6 +41,27 @@ class Directory:
         return Found(ids.take(first), take_rows(self._features, versions[first]), row)
 
 
+class LevelDirectory(Directory):
+    """With `item_level`: takes the levels' own values, or the ids of items, which stand for their levels."""
+
+    def __init__(self, levels: Items, features: pa.Table, members: pa.Table, level: pa.Array) -> None:
+        super().__init__(levels.item_id, levels.valid_from, features)
+        self._members, self._level = Versions(members["item_id"], members["valid_from"].to_numpy()), level
+        in_a_level = members["item_id"].filter(pc.not_equal(members["item_id"], level))
+        self._is_ambiguous = bool(pc.any(pc.is_in(in_a_level, self.ids)).as_py())
+
+    def find(self, ids: pa.Array, times: np.ndarray | None = None) -> Found:
+        rows = self._members.rows(ids, times)
+        rows = np.where(pc.is_in(ids, self.ids), -1, rows)
+        if self._is_ambiguous and (rows >= 0).any():
+            raise InputError(
+                f"{ids[int(rows.argmax())].as_py()!r} is an item, but some values are both an item's "
+                "id and a level, so the two cannot be told apart. "
+                "Put the values of item_level in `item_id`."
+            )
+        return super().find(pc.coalesce(self._level.take(pa.array(rows, mask=rows < 0)), ids), times)
+
+
 def read_users(job: Job, card: Card) -> Directory:
     return _read(job, "users", "user_id", card.user_features)
 
@@ -49,12 +71,14 @@ def read_catalogue(job: Job, card: Card) -> Directory:
     if not card.item_level:
         return _read(job, "items", "item_id", card.item_features)
     manifest = read_manifest(job.records)
-    if manifest.item_level != card.item_level:
+    if {manifest.item_level, job.logs.item_level} != {card.item_level}:
         raise InputError(
             f"The model was trained with item_level = {card.item_level!r}. Run `causcf run` again."
         )
     items = read_items(job.records, manifest)
-    return Directory(items.item_id, items.valid_from, conform(items.features, card.item_features))
+    members, _ = sort_versions(open_log(job.logs, "items").read(skip_unusable=True), "item_id")
+    level = members[find_header(card.item_level, members.column_names, str(job.logs.items))].combine_chunks()
+    return LevelDirectory(items, conform(items.features, card.item_features), members, level)
 
 
 def _read(job: Job, name: TableName, key: str, features: Features) -> Directory:

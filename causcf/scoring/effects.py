@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from causcf.scoring.directory import read_catalogue, read_users
-from causcf_core import exports, files
+from causcf_core import exports, files, progress
 from causcf_core.records.manifest import Features, manifest_path, read_manifest
 from causcf_core.records.shards import read_shard
 from causcf_core.settings import Job
@@ -28,6 +28,8 @@ class JobScorer:
         self._job = job
         self._export = exports.latest_export(job, job.train.model)
         card = exports.read_card(self._export)
+        if card.caveat:
+            progress.say(f"Warning: {card.caveat}")
         self._users, self._items = read_users(job, card), read_catalogue(job, card)
 
     @cached_property
@@ -50,9 +52,12 @@ class JobScorer:
         """Every user's best among these items, or among all known items."""
         if item_id is None:
             item_id = pa.concat_arrays([self._items.ids, self._scorer.known_items()])
-        items = self._items.find(_sorted_distinct(item_id))
-        item_vectors, supported = self._scorer.item_vectors(items.ids, items.features)
-        count = min(count, len(items.ids))
+        item_id = _sorted_distinct(item_id)
+        items = self._items.find(item_id)
+        item_vectors, supported = (
+            part[items.row] for part in self._scorer.item_vectors(items.ids, items.features)
+        )
+        count = min(count, len(item_id))
         everyone, size = self._known_users(), min(max(1, _ROWS_PER_BATCH // count), _USERS_PER_BATCH)
         for start in range(0, len(everyone), size):
             users = self._users.find(everyone[start : start + size])
@@ -60,7 +65,7 @@ class JobScorer:
             best, effects = self._scorer.top(user_vectors, item_vectors, count)
             user_row, rank = np.divmod(np.arange(best.size), count)
             table = _table(
-                users.ids.take(user_row), items.ids.take(best.ravel()), effects, supported[best.ravel()]
+                users.ids.take(user_row), item_id.take(best.ravel()), effects, supported[best.ravel()]
             )
             yield table.append_column("rank", pa.array(rank + 1))
 

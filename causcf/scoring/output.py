@@ -8,10 +8,11 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet as pq
 
-from causcf_core import files
+from causcf_core import files, progress
 from causcf_core.errors import InputError
 
-_FORMULA = r"^([=@\t\r]|[-+].*[^0-9.])"
+# Ids such as -5, -aB3_x and @bob compute nothing, and changing them would break joins.
+_FORMULA = r"(?s)^([=\t\r]|[-+@].*[^\w.-])"
 
 
 def write_scores(path: str, batches: Iterator[pa.Table]) -> None:
@@ -38,5 +39,9 @@ def _open_writer(
 def _keep_ids_text(scores: pa.Table) -> pa.Table:
     """A spreadsheet would run an id such as `=A1`, quoted or not, unless an apostrophe leads it."""
     for index, name in enumerate(["user_id", "item_id"]):
+        if count := pc.sum(pc.match_substring_regex(scores[name], _FORMULA)).as_py():
+            progress.say(
+                f"{count:,} cells of {name} look like formulas and got a leading '. Parquet keeps them."
+            )
         scores = scores.set_column(index, name, pc.replace_substring_regex(scores[name], _FORMULA, r"'\1"))
     return scores

@@ -1,5 +1,6 @@
 """Checks what `score` is asked for, and answers it."""
 
+import contextlib
 import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, TypeAlias
@@ -12,6 +13,7 @@ from causcf_core.errors import InputError
 from causcf_core.settings import Job
 from causcf_core.tables import Column, Source, Spelling, open_table
 from causcf_core.tables.logs import given_tables
+from causcf_core.tables.paths import find_files
 from causcf_core.tables.source import empty_table
 
 if TYPE_CHECKING:
@@ -51,9 +53,13 @@ def answer(job: Job, pairs: "Rows | None", top: int | None, candidates: "Rows | 
 
 
 def refuse_to_overwrite_input(out: str, job: Job, *given: "Rows | None") -> None:
-    inputs = [getattr(job.logs, name) for name in given_tables(job.logs)]
-    inputs += [os.fspath(rows) for rows in given if isinstance(rows, str | os.PathLike)]
-    if files.is_local(out) and os.path.realpath(out) in map(os.path.realpath, inputs):
+    places = [getattr(job.logs, name) for name in given_tables(job.logs)]
+    places += [os.fspath(rows) for rows in given if isinstance(rows, str | os.PathLike)]
+    inputs = set()
+    for place in places if files.exists(out) else ():
+        with contextlib.suppress(InputError):  # scoring does not need every log to be there still
+            inputs |= {os.path.realpath(found.path) for found in find_files(place, "input")}
+    if os.path.realpath(out) in inputs:
         raise InputError(f"{out} is also an input, and would be overwritten. Choose another name for --out.")
 
 
@@ -65,15 +71,13 @@ def _open(job: Job, rows: "Rows | None", name: str) -> Source:
     else:
         location = _from_frame(rows)
     columns, spelling = _COLUMNS[name], Spelling.of(job.logs)
-    try:
-        return open_table(location, name, columns, spelling=spelling)
-    except InputError:
-        # A file cut from the exposure logs has their column names.
-        theirs = job.logs.columns.get("exposures", {})
-        renames = {column.name: theirs[column.name] for column in columns[:2] if column.name in theirs}
-        if not renames:
-            raise
-        return open_table(location, name, columns, renames=renames, spelling=spelling)
+    # A file cut from the exposure logs has their column names.
+    theirs = job.logs.columns.get("exposures", {})
+    for named in columns, columns[:2]:
+        if renames := {column.name: theirs[column.name] for column in named if column.name in theirs}:
+            with contextlib.suppress(InputError):
+                return open_table(location, name, columns, renames=renames, spelling=spelling)
+    return open_table(location, name, columns, spelling=spelling)
 
 
 def _from_frame(frame: "pd.DataFrame") -> pa.Table:

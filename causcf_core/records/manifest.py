@@ -119,3 +119,12 @@ def read_manifest(records: str) -> Manifest:
         return Manifest.model_validate(values)
     except (ValueError, KeyError, TypeError):
         raise InputError(f"{path} is damaged. Run `causcf prepare` again.") from None
+
+
+def read_whole_manifest(records: str) -> Manifest:
+    """The manifest, once every file that it lists has been found."""
+    manifest = read_manifest(records)
+    for path in manifest.items, *(shard.path for shard in manifest.shards):
+        if not files.exists(files.join(records, path)):
+            raise InputError(f"{files.join(records, path)} is missing. Run `causcf prepare` again.")
+    return manifest

@@ -45,6 +45,7 @@ def edit_exposures(change):
         (edit_job("[train]", '[train]\nepochs = "many"'), ["train.epochs", "many"]),
         (edit_job("[train]", '[train]\nmodel = "causfc"'), ["causfc", "Did you mean 'causcf'"]),
         (edit_job("[train]", "window = 24\n[train]"), ["logs.window", "24h"]),
+        (edit_job("[logs]", 'output = "out[1]"\n[logs]'), ["out[1]", "pattern"]),
         (edit_job("[train]", "[train"), ["job.toml", "line 7"]),
         (edit_exposures(lambda table: table.drop(columns="item_id")), ["exposures.parquet", "item_id"]),
         (edit_exposures(lambda table: table.assign(timestamp="soon")), ["timestamp", "soon"]),
@@ -108,6 +109,10 @@ def test_simulate_takes_each_setting_and_spares_a_users_own_logs(tmp_path):
     for _ in range(2):
         assert command("simulate", tmp_path / "feed", *options).returncode == 0
     assert json.loads((tmp_path / "feed/truth.json").read_text())["feed"]["effect_kind"] == "log-odds"
+
+    edit_job("24h", "12h")(tmp_path / "feed")
+    with pytest.raises(causcf.InputError, match="toml would be overwritten"):
+        causcf.simulate(tmp_path / "feed")
 
     before = write_shop(tmp_path, sessions=10).read_text()
     done = command("simulate", tmp_path, *options)

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import causcf
-from tests.trainer.shop import ITEMS
+from tests.trainer.shop import ITEMS, write_shop
 
 COLUMNS = ["user_id", "item_id", "p_control", "p_treated", "ite", "supported"]
 USERS = sorted(f"u{number}" for number in range(310))  # the last ten are in the logs but not the users table
@@ -57,15 +57,15 @@ def test_top_among_candidates_for_all_or_for_each(shop, everything):
 
 
 def test_files_in_and_out(shop, everything, tmp_path):
-    (tmp_path / "pairs.csv").write_text("User_ID;Item_ID\nu1;007\n\nu2;=needs showing\n-5;-x\n")
+    (tmp_path / "pairs.csv").write_text("User_ID;Item_ID\nu1;007\n\nu2;=needs showing\n-aB3_x;-2+3\n")
     for name in "scores.csv", "scores.parquet":
         causcf.score(shop, tmp_path / "pairs.csv", out=tmp_path / name)
     text, exact = (
         pd.read_csv(tmp_path / "scores.csv", dtype=str),
         pd.read_parquet(tmp_path / "scores.parquet"),
     )
-    assert exact["item_id"].tolist() == ["007", "=needs showing", "-x"]
-    assert text["item_id"].tolist() == ["007", "'=needs showing", "'-x"] and text["user_id"][2] == "-5"
+    assert exact["item_id"].tolist() == ["007", "=needs showing", "-2+3"]
+    assert text["item_id"].tolist() == ["007", "'=needs showing", "'-2+3"] and text["user_id"][2] == "-aB3_x"
     assert (text["ite"].astype("f4") == exact["ite"]).all()
     assert exact["ite"][0] == pytest.approx(
         everything.query("user_id == 'u1' & item_id == '007'")["ite"].item(), abs=1e-6
@@ -106,3 +106,15 @@ def test_bad_requests_name_the_cause(shop, arguments, message):
 def test_an_input_is_never_overwritten(shop):
     with pytest.raises(causcf.InputError, match="also an input"):
         causcf.score(shop, top=1, out=shop.with_name("users.parquet"))
+
+
+def test_with_item_level_an_item_is_scored_as_its_level(tmp_path):
+    job = write_shop(tmp_path, sessions=700, train='model = "causcf-paper"\ntowers = [4]\nepochs = 1\n')
+    job.write_text(job.read_text().replace("[train]", 'item_level = "brand"\n[train]'))
+    causcf.prepare(job)
+    causcf.train(job)
+    scores = causcf.score(job, pd.DataFrame({"user_id": "u1", "item_id": ["x", "y", "7", "007"]}))
+    assert scores["ite"][0] != scores["ite"][1]
+    assert scores["ite"][2:].tolist() == scores["ite"][:2].tolist()
+    top = causcf.score(job, top=3, candidates=pd.DataFrame({"item_id": ["7", "007", "item 0"]}))
+    assert sorted(top.query("user_id == 'u1'")["item_id"]) == ["007", "7", "item 0"]

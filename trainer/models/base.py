@@ -33,6 +33,7 @@ class EffectModel(tfrs.Model):
     default_towers: ClassVar[tuple[int, ...]]
     default_learning_rate: ClassVar[float]
     uses_positions = False
+    caveat: str | None = None  # why these logs cannot back the effects, for whoever uses the export
 
     def __init__(self, data: Data, settings: Train) -> None:
         super().__init__()

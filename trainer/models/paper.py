@@ -19,7 +19,7 @@ class Tower(keras.layers.Layer):
 
     def __init__(self, encoder: Encoder, widths: tuple[int, ...], seeds: Seeds) -> None:
         super().__init__()
-        self.ids = IdEmbedding(encoder, EMBEDDING_WIDTH, seeds)
+        self.ids = IdEmbedding(encoder, EMBEDDING_WIDTH)
         self.features = FeatureEmbedding(encoder, EMBEDDING_WIDTH, seeds)
         self.network = Network((EMBEDDING_WIDTH + self.features.width, *widths), seeds)
 

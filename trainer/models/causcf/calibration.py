@@ -72,7 +72,7 @@ def calibrate(data: Data, describe: Describe, trained: np.ndarray, feed: FeedDes
         lambda values: at_serving(values, held_out), full_model, weight, shrunk, _SERVING
     )
 
-    has_jump = feed is not None and feed.average() is not None
+    has_jump = feed is not None and not feed.obstacle
     typical = draw(data.validation + data.train, _PURCHASES_FOR_MEANS if has_jump else _MAX_PURCHASES)
     weight = typical.weight.numpy().astype(np.float64)
     if feed and (average := feed.average(_effect_by_slot(in_feed(shrunk, typical), typical, feed.slots))):

@@ -36,6 +36,7 @@ class FeedDesign:
         self.slots = len(slots)
         self._starts = slots.starts.astype(np.int32)
         self._height = np.float32(1 - 2 * np.log1p(np.arange(self.slots)) / np.log(self.slots + 1))
+        self.obstacle = sums.obstacle()
         self._margin = margin = sums.fit()
         self._unseen_bought = np.triu(sums.bought[0].sum(axis=(0, 1))).sum(axis=0)
 

@@ -42,6 +42,11 @@ class CausCF(EffectModel):
         self.treatments = tf.Variable(start, name="treatments")
         self.feed = _feed_design(data) if data.manifest.positions else None
         self.uses_positions = self.feed is not None
+        if self.feed and self.feed.obstacle:
+            self.caveat = (
+                f"the jump at the leave position cannot be measured, as {self.feed.obstacle}. "
+                "These effects may reflect the ranker rather than being seen."
+            )
         self.purchase_rate = data.purchase_rate
         self._first = np.array(self._first_coefficients(), np.float32)
         self.coefficients = tf.Variable(self._first, name="coefficients")

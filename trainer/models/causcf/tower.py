@@ -50,7 +50,7 @@ class Tower(keras.layers.Layer):
             (self.response_features.width, RESPONSE_WIDTH + _RESPONSE_HIDDEN), seeds, gain=0.1
         )
         self.response_bend = Network((_RESPONSE_HIDDEN, RESPONSE_WIDTH), seeds)
-        self.ids = IdEmbedding(encoder, _ID_FACTORS + 3, seeds)
+        self.ids = IdEmbedding(encoder, _ID_FACTORS + 3)
         self.id_projection = Network((_ID_FACTORS, self._factors), seeds, gain=0.7)
         self._id_penalties = id_penalty * _ID_PENALTIES
 
