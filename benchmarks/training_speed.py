@@ -22,14 +22,14 @@ BASELINE_PAIRS = 102_400
 
 
 def baseline_rate(records: str, manifest: Manifest) -> float:
-    from pair_at_a_time_model import PairAtATime, read_pairs, write_pairs
+    from pair_at_a_time_model import BATCH, PairAtATime, read_pairs, write_pairs
 
     path = os.path.join(records, "pairs.tfrecord")
     write_pairs(records, manifest, path, BASELINE_PAIRS)
     model, pairs = PairAtATime(manifest, PAPER_WIDTHS.users, PAPER_WIDTHS.items), read_pairs(path, manifest)
     model.fit(pairs, steps_per_epoch=20, verbose=0)
     start = time.perf_counter()
-    model.fit(pairs, verbose=0)
+    model.fit(pairs, steps_per_epoch=BASELINE_PAIRS // BATCH, verbose=0)
     return BASELINE_PAIRS / (time.perf_counter() - start)
 
 
