@@ -9,6 +9,9 @@ from causcf_core.settings import Job
 from causcf_core.training_state import TrainingState, checkpoint_folder, write_state
 from trainer.models.base import EffectModel
 
+# On a cluster TensorFlow traces its own saver afresh for each checkpoint, and then warns of having done so.
+tf.get_logger().addFilter(lambda record: "MultiDeviceSaver" not in record.getMessage())
+
 
 class Checkpoints:
     def __init__(self, job: Job, model: EffectModel) -> None:
