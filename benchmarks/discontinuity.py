@@ -2,7 +2,7 @@
 
     python benchmarks/discontinuity.py
 
-Seeds from 3000 are for this report alone. Sessions are built in memory, which a test shows to equal the
+Seeds from 4000 are for this report alone. Sessions are built in memory, which a test shows to equal the
 path through `prepare`. Exits 1 if a target is missed.
 """
 
@@ -116,7 +116,7 @@ def large_feeds(table: Table, kind: str, seeds: Iterator[int]) -> None:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--first-seed", type=int, default=3000)
+    parser.add_argument("--first-seed", type=int, default=4000)
     seeds = itertools.count(parser.parse_args().first_seed)
     table = Table()
     for kind in KINDS:

@@ -23,6 +23,8 @@ _RARITY_SLOTS = 3  # on each side; a single slot's rate is too noisy to divide b
 _RIDGE = 1e-3  # keeps terms finite where nothing was bought
 _TYPICAL_MOOD = 0.25  # log-odds for each unit of the depth score
 _DAMPING_SPREAD = 4.0  # of its prior; a tighter one would overstate the effect in small logs
+# With exits right after a find, damping the line overstates the effect and the pilot alone understates it.
+_PILOT_SHARE = 0.4
 _PURCHASES_FOR_PILOT = 40_000  # with far fewer, the bends of a first fit are noise
 _MAX_STEPS = 30
 
@@ -31,7 +33,7 @@ _MAX_STEPS = 30
 class Baseline:
     slot_terms: np.ndarray  # [replicates, slots]
     coefficients: np.ndarray  # [replicates, terms]: the mood at each knot, then the damping
-    rarity: np.ndarray  # [slots]: the root of the purchase rate of all unseen pairs over that of the slot's
+    rarity: np.ndarray  # [slots]: the purchase rate of all unseen pairs, over that of the slot's
     damped: np.ndarray  # [knots]: the curve that the damping acts on
 
     def rates(self, scores: np.ndarray) -> np.ndarray:
@@ -55,7 +57,7 @@ def fit_baseline(pairs: np.ndarray, bought: np.ndarray, scores: np.ndarray) -> B
     rate = (slot_bought.sum() + 0.5) / (slot_pairs.sum() + 1)
     slot = np.arange(len(slot_pairs))
     near = np.abs(slot[:, None] - slot) <= _RARITY_SLOTS
-    rarity = np.sqrt(rate * (near @ slot_pairs + 1 / rate) / (near @ slot_bought + 1))
+    rarity = rate * (near @ slot_pairs + 1 / rate) / (near @ slot_bought + 1)
     slot_terms = special.logit((slot_bought + rate) / (slot_pairs + 1))
     # Exits after a find bend the mood, so a first fit with a straight line finds the curve to damp.
     damped, trust = _TYPICAL_MOOD * KNOTS, 1 - 1 / (1 + (slot_bought.sum() / _PURCHASES_FOR_PILOT) ** 2)
@@ -64,7 +66,7 @@ def fit_baseline(pairs: np.ndarray, bought: np.ndarray, scores: np.ndarray) -> B
         terms = design(scores[:, None], rarity, damped)
         whole = _newton(pairs[:1], bought[:1], terms, start, start)
         mood = whole.coefficients[0, :-1]
-        damped = damped + min(trust, 0.8) * (mood - mood[len(KNOTS) // 2] - damped)
+        damped = damped + _PILOT_SHARE * trust * (mood - mood[len(KNOTS) // 2] - damped)
     return _newton(pairs, bought, terms, whole, start)
 
 
