@@ -11,7 +11,7 @@ import pydantic
 from causcf import stages
 from causcf_core import files, progress
 from causcf_core.errors import InputError, suggest
-from causcf_core.settings import explain
+from causcf_core.sections import explain
 
 DEMOS = ("feed", "completejourney")
 _MARKER = ".causcf-example"

@@ -9,6 +9,7 @@ from causcf_core.settings import Job
 from causcf_core.training_state import Epoch
 
 FORMAT_VERSION = 1
+GRAPH = "saved_model.pb"  # an export is whole once it has this file
 
 
 class Card(pydantic.BaseModel, frozen=True):
@@ -31,8 +32,21 @@ def export_folder(job: Job, model: str) -> str:
     return files.join(job.model_folder(model), "export")
 
 
+def _numbers(folder: str) -> list[int]:
+    return sorted(int(name) for name in files.list_names(folder) if name.isdecimal())
+
+
 def versions(job: Job, model: str) -> list[int]:
-    return sorted(int(name) for name in files.list_names(export_folder(job, model)) if name.isdecimal())
+    folder = export_folder(job, model)
+    return [number for number in _numbers(folder) if files.exists(files.join(folder, str(number), GRAPH))]
+
+
+def publish(written: str, job: Job, model: str) -> str:
+    """Makes a folder the model's next version, and returns its new path."""
+    folder = export_folder(job, model)
+    version = files.join(folder, str(max(_numbers(folder), default=0) + 1))
+    files.move_folder(written, version, last=GRAPH)
+    return version
 
 
 def latest_export(job: Job, model: str) -> str:

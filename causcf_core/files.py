@@ -66,6 +66,19 @@ def move(source: str, target: str) -> None:
     system.move(inner, locate(target)[1])
 
 
+def move_folder(source: str, target: str, last: str) -> None:
+    """In one step on a disk. An object store moves file by file, so there the file `last` goes last."""
+    if is_local(source):
+        move(source, target)
+        return
+    system, inner = locate(source)
+    entries = system.get_file_info(fs.FileSelector(inner, recursive=True))
+    names = [posixpath.relpath(entry.path, inner) for entry in entries if entry.is_file]
+    for name in sorted(names, key=last.__eq__):
+        move(join(source, name), join(target, name))
+    remove(source)
+
+
 def open_input(path: str) -> pa.NativeFile:
     system, inner = locate(path)
     return system.open_input_file(inner)

@@ -8,7 +8,7 @@ from typing import Literal, NoReturn
 import pydantic
 
 from causcf_core.errors import InputError
-from causcf_core.settings import explain
+from causcf_core.sections import explain
 
 Role = Literal["chief", "worker", "ps"]
 

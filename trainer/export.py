@@ -7,7 +7,7 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from causcf_core import files
 from causcf_core.errors import RunError
-from causcf_core.exports import Card, card_path, export_folder, versions
+from causcf_core.exports import GRAPH, Card, card_path, publish
 from causcf_core.settings import Job
 from causcf_core.training_state import TrainingState
 from trainer.columns import argument_name
@@ -43,11 +43,7 @@ def export(job: Job, data: Data, model: EffectModel, state: TrainingState) -> st
         best_epoch=state.best_epoch,
     )
     files.write_atomic(card_path(partial), card.model_dump_json())
-
-    version = files.join(export_folder(job, name), str(max(versions(job, name), default=0) + 1))
-    files.make_folder(export_folder(job, name))
-    tf.io.gfile.rename(partial, version)
-    return version
+    return publish(partial, job, name)
 
 
 def _trace(signature: Signature) -> Any:
@@ -61,7 +57,7 @@ def _restore_names(folder: str, names: list[str]) -> None:
     columns = {argument_name(name): name for name in names if argument_name(name) != name}
     if not columns:
         return
-    path = files.join(folder, "saved_model.pb")
+    path = files.join(folder, GRAPH)
     saved = SavedModel.FromString(files.read_bytes(path))
     for signature in saved.meta_graphs[0].signature_def.values():
         inputs = {columns.get(alias, alias): signature.inputs.pop(alias) for alias in list(signature.inputs)}

@@ -6,7 +6,7 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from causcf_core.settings import Section
+from causcf_core.sections import Section
 
 DAY = 86_400_000_000  # microseconds, and also the length of the purchase window
 START = int(datetime(2026, 3, 2, tzinfo=UTC).timestamp()) * 1_000_000

@@ -1,0 +1,5 @@
+"""The commands that run a job on Kubernetes."""
+
+import typer
+
+commands = typer.Typer()

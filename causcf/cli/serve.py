@@ -1,0 +1,5 @@
+"""`causcf serve`."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,5 @@
+"""`causcf split`."""
+
+import typer
+
+commands = typer.Typer()

@@ -1,0 +1,72 @@
+"""The commands that take a job from logs to scores."""
+
+from typing import Annotated
+
+import typer
+
+import causcf
+from causcf.cli.options import Job, Model, OpenPorts, Restart, Servers, Workers
+
+commands = typer.Typer()
+
+
+@commands.command()
+def run(
+    job: Job,
+    workers: Workers = None,
+    ps: Servers = None,
+    restart: Restart = False,
+    open_ports: OpenPorts = False,
+) -> None:
+    """Prepare, train and evaluate, skipping what is up to date."""
+    print(causcf.run(job, workers, ps, restart, open_ports).summary)
+
+
+@commands.command(context_settings={"allow_extra_args": True}, options_metavar="[OPTIONS] [-- BEAM_FLAGS]")
+def prepare(job: Job, context: typer.Context, open_ports: OpenPorts = False) -> None:
+    """Join the logs into TFRecords. Flags after -- go to Apache Beam."""
+    causcf.prepare(job, context.args, open_ports)
+
+
+@commands.command()
+def rdd(job: Job) -> None:
+    """Measure the feed's effect by regression discontinuity."""
+    print(causcf.rdd(job).summary)
+
+
+@commands.command()
+def train(
+    job: Job,
+    model: Model = None,
+    workers: Workers = None,
+    ps: Servers = None,
+    restart: Restart = False,
+    open_ports: OpenPorts = False,
+) -> None:
+    """Train a model and export it. With TF_CONFIG set, play that role."""
+    print(causcf.train(job, model, workers, ps, restart, open_ports))
+
+
+@commands.command()
+def evaluate(
+    job: Job,
+    model: Model = None,
+    by: Annotated[list[str] | None, typer.Option(help="A column to give effects by. Default: all.")] = None,
+) -> None:
+    """Write the metrics and the report."""
+    print(causcf.evaluate(job, model, by).summary)
+
+
+@commands.command()
+def score(
+    job: Job,
+    out: Annotated[str, typer.Option(help="The .parquet or .csv file to write.")],
+    pairs: Annotated[str | None, typer.Option(help="A table of user_id and item_id to score.")] = None,
+    top: Annotated[int | None, typer.Option(help="Give each user's best N items by effect.")] = None,
+    candidates: Annotated[
+        str | None, typer.Option(help="With --top: a table of item_id, or of user_id and item_id.")
+    ] = None,
+    model: Model = None,
+) -> None:
+    """Write the effects of given pairs, or each user's top N."""
+    causcf.score(job, pairs, top, candidates, model, out)
