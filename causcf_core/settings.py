@@ -31,7 +31,7 @@ class Logs(Section, frozen=True):
     ignore: tuple[str, ...] = ()  # columns of users or items that are not features
     decimal: Literal[".", ","] | None = None  # needed only where a text file leaves it ambiguous
     day_first: bool | None = None  # the same, for dates such as 01/02/2026
-    columns: dict[TableName, dict[str, str]] = {}
+    columns: dict[TableName, dict[str, str]] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
