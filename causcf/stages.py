@@ -5,11 +5,11 @@ import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from causcf_core import exports, files, locks, progress, roles
+from causcf_core import exports, locks, progress, roles
 from causcf_core.errors import InputError, raise_for_code
 from causcf_core.records.manifest import Manifest, read_manifest, read_whole_manifest
 from causcf_core.settings import Job, load_job
-from causcf_core.training_state import check_trainable, clear_state
+from causcf_core.training_state import claim
 from trainer.models import check_name
 
 if TYPE_CHECKING:
@@ -72,30 +72,28 @@ def train(
     Otherwise it trains alone. An unfinished run resumes, unless `restart` discards it.
     """
     settings = open_job(job, model)
-    name = settings.train.model
     local_cluster = workers is not None or ps is not None
-    placement = roles.read_placement()
-    if placement and local_cluster:
-        raise InputError("TF_CONFIG makes this process one role of a cluster, so omit --workers and --ps.")
-    if not placement or placement.task.type == "chief":
-        with locks.hold(settings.model_folder(name), "model"):
-            if restart:
-                clear_state(settings)
-            check_trainable(settings)
-
-    if placement:
+    if roles.read_placement():
+        if local_cluster:
+            raise InputError(
+                "TF_CONFIG makes this process one role of a cluster, so omit --workers and --ps."
+            )
         from trainer.task import play_role
 
-        return play_role(settings)
-    if local_cluster:
-        from deploy.local import train_locally
+        return play_role(settings, restart)
 
-        logs = files.join(settings.model_folder(name), "logs")
-        train_locally(
-            os.fspath(job), name, logs, 1 if workers is None else workers, 1 if ps is None else ps, open_ports
-        )
-        return exports.latest_export(settings, name)
+    with claim(settings, restart):
+        if not local_cluster:
+            return _train_alone(settings)
 
+    from deploy.local import train_locally
+
+    workers, ps = (1 if count is None else count for count in (workers, ps))
+    train_locally(os.fspath(job), settings, workers, ps, open_ports)
+    return exports.latest_export(settings, settings.train.model)
+
+
+def _train_alone(job: Job) -> str:
     try:
         from trainer import chief, executors
     except ImportError as error:
@@ -104,8 +102,7 @@ def train(
         raise InputError(
             "This process already uses Keras 3. Start another, and import causcf first."
         ) from None
-
-    return chief.train(settings, executors.InProcess())
+    return chief.train(job, executors.InProcess())
 
 
 def evaluate(job: JobFile, model: str | None = None, by: Sequence[str] | None = None) -> "Metrics":

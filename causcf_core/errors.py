@@ -1,9 +1,12 @@
-"""The two kinds of failure that are reported without a traceback."""
+"""The failures that are reported without a traceback, and how a process ends."""
 
+import contextlib
 import difflib
+import os
 import sys
 import traceback
 from collections.abc import Callable, Iterable
+from typing import NoReturn
 
 
 class InputError(Exception):
@@ -12,6 +15,13 @@ class InputError(Exception):
 
 class RunError(Exception):
     """A stage failed for a reason other than its input. Exit code 1."""
+
+
+class Interruption(RunError):
+    """Training broke off through no fault of its own."""
+
+    def __str__(self) -> str:
+        return f"{self.args[0]}\nTraining resumes from the last checkpoint when it is started again."
 
 
 def exit_code(action: Callable[[], object]) -> int:
@@ -31,6 +41,21 @@ def raise_for_code(code: int, message: str) -> None:
     """The inverse of `exit_code`, for work that ran in another process."""
     if code:
         raise (InputError if code == 2 else RunError)(message)
+
+
+def leave(code: int) -> NoReturn:
+    """Ends the process at once. TensorFlow's own shutdown would wait for every task, including the dead."""
+    with contextlib.suppress(OSError):
+        sys.stdout.flush()
+        sys.stderr.flush()
+    os._exit(code)
+
+
+def abort(error: RunError) -> NoReturn:
+    """For a background thread, whose exception would reach nobody."""
+    with contextlib.suppress(OSError):
+        print(f"Error: {error}", file=sys.stderr)
+    leave(1)
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -1,6 +1,7 @@
 """Files by path or URI, through `pyarrow.fs`, so that no caller assumes a local disk."""
 
 import contextlib
+import functools
 import os
 import posixpath
 import uuid
@@ -8,6 +9,8 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 from pyarrow import fs
+
+from causcf_core.errors import InputError
 
 
 def is_local(path: str) -> bool:
@@ -18,11 +21,27 @@ def locate(path: str) -> tuple[fs.FileSystem, str]:
     """The file system that holds `path`, and the path within it."""
     if is_local(path):
         return fs.LocalFileSystem(), os.path.abspath(path)
-    return fs.FileSystem.from_uri(path)
+    scheme, _, rest = path.partition("://")
+    bucket, _, name = rest.partition("/")
+    # Names are taken as written, as TensorFlow takes them. Arrow would refuse spaces and decode `%`.
+    system, root = _open_store(f"{scheme}://{bucket}/")
+    return system, posixpath.normpath(posixpath.join(root, name))
+
+
+@functools.cache
+def _open_store(uri: str) -> tuple[fs.FileSystem, str]:
+    try:
+        return fs.FileSystem.from_uri(uri)
+    except pa.ArrowException as error:
+        raise InputError(f"Cannot open {uri}: {error}") from None
 
 
 def join(folder: str, *names: str) -> str:
     return posixpath.join(folder, *names)
+
+
+def parent(path: str) -> str:
+    return posixpath.dirname(path)
 
 
 def info(path: str) -> fs.FileInfo:
@@ -61,7 +80,7 @@ def remove(path: str) -> None:
 
 def move(source: str, target: str) -> None:
     """Moves one file within its file system."""
-    make_folder(posixpath.dirname(target))
+    make_folder(parent(target))
     system, inner = locate(source)
     system.move(inner, locate(target)[1])
 

@@ -1,11 +1,13 @@
 """How far an unfinished training run has come. It is saved beside the checkpoints that it names."""
 
+import contextlib
 import hashlib
 import math
+from collections.abc import Iterator
 
 import pydantic
 
-from causcf_core import files
+from causcf_core import files, locks
 from causcf_core.errors import InputError
 from causcf_core.records.manifest import Manifest, read_whole_manifest
 from causcf_core.settings import Job
@@ -95,12 +97,18 @@ def read_state(job: Job, manifest: Manifest) -> TrainingState:
     return state
 
 
-def check_trainable(job: Job) -> None:
-    """What can be found wrong before TensorFlow is imported."""
-    manifest = read_whole_manifest(job.records)
-    if not any(shard.purchased for shard in manifest.shards_of(["train"])):
-        raise InputError(
-            f"No pair to train on, before {manifest.test_from:%Y-%m-%d %H:%M}, was purchased. "
-            "Check that the purchase log covers those days, or set a later logs.test_from."
-        )
-    read_state(job, manifest)
+@contextlib.contextmanager
+def claim(job: Job, restart: bool = False) -> Iterator[None]:
+    """Keeps other runs off the model and its records, and finds what is wrong without TensorFlow."""
+    with locks.hold(job.output, "records", shared=True):
+        manifest = read_whole_manifest(job.records)
+        if not any(shard.purchased for shard in manifest.shards_of(["train"])):
+            raise InputError(
+                f"No pair to train on, before {manifest.test_from:%Y-%m-%d %H:%M}, was purchased. "
+                "Check that the purchase log covers those days, or set a later logs.test_from."
+            )
+        with locks.hold(job.model_folder(job.train.model), "model"):
+            if restart:
+                clear_state(job)
+            read_state(job, manifest)
+            yield

@@ -1,13 +1,23 @@
 """Where a shard's work runs: in this process, or on whichever worker of a cluster is free."""
 
 import contextlib
+import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
 import tensorflow as tf
+from tensorflow.python.distribute.coordinator.cluster_coordinator import (
+    ClosureAbortedError,
+    ClosureInputError,
+)
 
+from causcf_core import files
+from causcf_core.errors import InputError
+from trainer.watchdog import name_some
+
+CLUSTER_ERRORS = (tf.errors.OpError, ClosureAbortedError, ClosureInputError)
 _MIN_SHARD_BYTES = 128 * 1024  # smaller pieces cost more in calls than they save in load
 
 
@@ -42,8 +52,13 @@ class InProcess:
 class OnCluster:
     """One task a shard. A dataset per worker would have every worker read the same shards."""
 
-    def __init__(self, resolver: tf.distribute.cluster_resolver.ClusterResolver) -> None:
-        cluster = resolver.cluster_spec()
+    def __init__(
+        self,
+        resolver: tf.distribute.cluster_resolver.ClusterResolver,
+        note_progress: Callable[[], None] = lambda: None,
+    ) -> None:
+        self._note_progress = note_progress
+        self._cluster = cluster = resolver.cluster_spec()
         self.workers = cluster.num_tasks("worker")
         partitioner = tf.distribute.experimental.partitioners.MinSizePartitioner(
             _MIN_SHARD_BYTES, max_shards=cluster.num_tasks("ps")
@@ -54,6 +69,26 @@ class OnCluster:
     def scope(self) -> AbstractContextManager[Any]:
         return self.strategy.scope()
 
+    def check_storage(self, folder: str) -> None:
+        """Each server writes its own part of a checkpoint, and each worker reads records by their path."""
+        folder = files.join(folder, uuid.uuid4().hex)
+        tasks = [(role, index) for role in ("ps", "worker") for index in self._cluster.task_indices(role)]
+        for role, index in tasks:
+            refusals = (
+                tf.errors.PermissionDeniedError,
+                tf.errors.NotFoundError,
+                tf.errors.FailedPreconditionError,
+            )
+            with contextlib.suppress(*refusals), tf.device(f"/job:{role}/task:{index}/cpu:0"):
+                tf.io.write_file(files.join(folder, f"{role} {index}"), "")
+        written = set(files.list_names(folder))
+        files.remove(folder)
+        if apart := [f"{role} {index}" for role, index in tasks if f"{role} {index}" not in written]:
+            raise InputError(
+                f"What {name_some(apart)} wrote under `output` did not reach the chief. Every task needs "
+                "it at the same path, writable, on storage that all share."
+            )
+
     def map(
         self, function: Callable[..., Any], calls: Iterable[tuple[Any, ...]], at_once: int
     ) -> Iterator[Any]:
@@ -62,8 +97,13 @@ class OnCluster:
         running: deque[Any] = deque()
         for call in calls:
             if len(running) >= window:
-                yield running.popleft().fetch()
+                yield self._fetch(running.popleft())
             running.append(self._coordinator.schedule(function, args=call))
         while running:
-            yield running.popleft().fetch()
+            yield self._fetch(running.popleft())
         self._coordinator.join()
+
+    def _fetch(self, pending: Any) -> Any:
+        result = pending.fetch()
+        self._note_progress()
+        return result

@@ -1,46 +1,78 @@
-"""One role of a cluster, as `TF_CONFIG` names it: `python -m trainer.task JOB [--model NAME]`."""
+"""One role of a cluster, as `TF_CONFIG` names it: `python -m trainer.task JOB [--model NAME] [--restart]`."""
 
 import argparse
-import signal
 
 from causcf_core import progress, roles
-from causcf_core.errors import InputError, RunError, exit_code
+from causcf_core.errors import InputError, Interruption, RunError, exit_code, leave
+from causcf_core.runs import Run
 from causcf_core.settings import Job, load_job
-from causcf_core.training_state import check_trainable
+from causcf_core.training_state import claim
 from trainer.models import check_name
+from trainer.watchdog import Watchdog
 
 
-def play_role(job: Job) -> str:
-    """The chief returns the export's folder. Workers and servers serve it until they are stopped."""
+def play_role(job: Job, restart: bool = False) -> str:
+    """Returns when the run ends, with the export's folder. If it fails, only the chief raises its error."""
     if not (placement := roles.read_placement()):
         raise InputError("TF_CONFIG is not set. To train in one process, run `causcf train`.")
-    role, index = placement.task.type, placement.task.index
     check_name(job.train.model)
-    if role == "chief":
-        check_trainable(job)
+    run = Run.of(job, placement)
+    if placement.task.type != "chief":
+        return _serve(run, placement)
+    with run.lead():
+        if export := run.result():
+            return export
+        # A chief that starts again must keep what this run has done.
+        with claim(job, restart and not run.status()), run.beating():
+            export = _direct(job, run, placement)
+        run.end(0, export)
+    return export
+
+
+def _direct(job: Job, run: Run, placement: roles.Placement) -> str:
+    watchdog = Watchdog(placement, job.cluster)
 
     import tensorflow as tf
 
-    cluster = tf.train.ClusterSpec(placement.cluster)
-    if role == "chief":
-        from trainer import chief, executors
+    from trainer import chief, executors
 
-        return chief.train(job, executors.OnCluster(tf.distribute.cluster_resolver.TFConfigClusterResolver()))
+    watchdog.await_tasks()
+    with watchdog.watch():
+        try:
+            resolver = tf.distribute.cluster_resolver.SimpleClusterResolver(
+                tf.train.ClusterSpec(placement.cluster), task_type="chief", task_id=0, rpc_layer="grpc"
+            )
+            executor = executors.OnCluster(resolver, watchdog.note_progress)
+            executor.check_storage(run.folder)
+            return chief.train(job, executor)
+        except executors.CLUSTER_ERRORS as error:
+            reason = str(error).strip().partition("\n")[0][:300]
+            raise Interruption(f"A task failed with {type(error).__name__}: {reason}") from None
 
-    server = tf.distribute.Server(cluster, role, index, "grpc")
-    progress.say(f"{role} {index} is listening on every interface, without authentication.")
-    for number in signal.SIGINT, signal.SIGTERM:
-        signal.signal(number, signal.SIG_DFL)  # Python's handlers never run inside `join`
-    server.join()
-    raise RunError(f"The server of {role} {index} stopped.")
+
+def _serve(run: Run, placement: roles.Placement) -> str:
+    import tensorflow as tf
+
+    role, index = placement.task.type, placement.task.index
+    try:
+        server = tf.distribute.Server(tf.train.ClusterSpec(placement.cluster), role, index, "grpc")
+    except tf.errors.OpError:
+        raise RunError(f"{role} {index} cannot listen at {placement.address}. Is the port in use?") from None
+    progress.say(f"{role} {index} is listening on every interface, without authentication: {server.target}")
+    ending = run.follow()
+    progress.say(f"The run has failed: {ending.message}" if ending.code else "The run has ended.")
+    return "" if ending.code else ending.message
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("job")
     parser.add_argument("--model")
+    parser.add_argument("--restart", action="store_true")
     arguments = parser.parse_args()
-    roles.leave(exit_code(lambda: play_role(load_job(arguments.job).with_model(arguments.model))))
+    leave(
+        exit_code(lambda: play_role(load_job(arguments.job).with_model(arguments.model), arguments.restart))
+    )
 
 
 if __name__ == "__main__":

@@ -7,8 +7,7 @@ import sys
 import typer
 
 from causcf.cli import cluster, examples, serve, split, stages
-from causcf_core import roles
-from causcf_core.errors import exit_code
+from causcf_core.errors import exit_code, leave
 
 app = typer.Typer(
     help="Measure what recommendations cause, and rank by it, without an A/B test.",
@@ -28,4 +27,4 @@ def main() -> None:
         code = exit_code(lambda: app(prog_name="causcf"))
     except SystemExit as finished:
         code = int(finished.code or 0)
-    (roles.leave if os.environ.get("TF_CONFIG") else sys.exit)(code)
+    (leave if os.environ.get("TF_CONFIG") else sys.exit)(code)
