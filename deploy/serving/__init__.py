@@ -1,0 +1,1 @@
+"""TensorFlow Serving's REST protocol over a model's exports. Only `servable` imports TensorFlow."""
