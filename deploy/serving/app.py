@@ -66,7 +66,7 @@ class App:
             raise Refusal("On loopback, the Host header must be localhost or an IP address.", 403)
 
     def _work(self, scope: Message, body: bytes, zipped: bool) -> tuple[int, bytes]:
-        path = scope["raw_path"].decode("latin-1")
+        path = b"?".join(filter(None, [scope["raw_path"], scope["query_string"]])).decode("latin-1")
         try:
             return 200, self._answer(scope["method"], path, _unzip(body) if zipped else body)
         except Refusal as refusal:

@@ -4,6 +4,7 @@ import json
 import reprlib
 
 MAX_BODY_BYTES = 32 * 2**20
+MAX_HEADER_BYTES = 2**20
 MAX_ROWS = 100_000
 MAX_RESULT_VALUES = 4_000_000  # also bounds the grid of users and items behind `top`
 

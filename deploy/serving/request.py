@@ -5,7 +5,6 @@ import json
 import re
 import sys
 from collections.abc import Mapping
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jiter
@@ -16,6 +15,7 @@ from deploy.serving.refusals import Refusal, check_rows, show
 from deploy.serving.tensors import Arrays, Signature, Spec, is_base64, to_array
 
 DEFAULT_SIGNATURE = "serving_default"
+_ROWS_AT_ONCE = 256  # so that they stay in the processor's cache while each column is picked out
 
 
 class Request(NamedTuple):
@@ -76,42 +76,46 @@ def _read(document: Any, signatures: Mapping[str, Signature]) -> Request:
         raise Refusal(
             "Give only one of 'inputs' and 'instances'." if in_rows else "Missing 'inputs' or 'instances' key"
         )
-    columns = (
-        _from_rows(document["instances"], specs) if in_rows else _from_columns(document["inputs"], specs)
-    )
-    return Request(name, {key: to_array(key, columns[key], spec) for key, spec in specs.items()}, in_rows)
+    if in_rows:
+        return Request(name, _from_rows(document["instances"], specs), in_rows)
+    return Request(name, _from_columns(document["inputs"], specs), in_rows)
 
 
-def _from_columns(inputs: Any, specs: dict[str, Spec]) -> dict[str, Any]:
-    if _is_plain(inputs) and len(specs) == 1:
-        return dict.fromkeys(specs, inputs)
-    _check_names(inputs, specs, "'inputs'")
-    return inputs
+def _from_columns(columns: Any, specs: dict[str, Spec]) -> Arrays:
+    if _is_plain(columns) and len(specs) == 1:
+        columns = dict.fromkeys(specs, columns)
+    _check_names(columns, specs, "'inputs'")
+    return {name: to_array(name, columns[name], spec) for name, spec in specs.items()}
 
 
-def _from_rows(rows: Any, specs: dict[str, Spec]) -> dict[str, Any]:
+def _from_rows(rows: Any, specs: dict[str, Spec]) -> Arrays:
     if type(rows) is not list or not rows:
         raise Refusal("'instances' must be a list with at least one row.")
     check_rows("instances", len(rows))
     if _is_plain(rows[0]) and len(specs) == 1:
-        return dict.fromkeys(specs, rows)
+        return _from_columns(rows, specs)
     if scalars := [name for name, spec in specs.items() if not spec.shape]:
         raise Refusal(f"Input {show(scalars[0])} is not one value a row, so use 'inputs', not 'instances'.")
-    try:
-        if set(map(type, rows)) == {dict} and set(map(len, rows)) == {len(specs)}:
-            return _transpose(rows, list(specs))
-    except KeyError:
-        pass
-    for index, row in enumerate(rows):
-        _check_names(row, specs, f"'instances'[{index}]")
-    raise AssertionError("One of the rows has other keys than the signature.")
+    if len(rows) > _ROWS_AT_ONCE:
+        # After a fault, all the rows go together, so that the message counts from the first.
+        with contextlib.suppress(Refusal, ValueError):
+            parts = [
+                _from_columns(_transpose(rows[start : start + _ROWS_AT_ONCE], specs), specs)
+                for start in range(0, len(rows), _ROWS_AT_ONCE)
+            ]
+            return {name: np.concatenate([part[name] for part in parts]) for name in specs}
+    return _from_columns(_transpose(rows, specs), specs)
 
 
-def _transpose(rows: list[dict[str, Any]], names: list[str]) -> dict[str, Any]:
-    if len(names) == 1:
-        return {name: [row[name] for row in rows] for name in names}
-    # Reading each row once is several times faster than going through all rows for each name.
-    return dict(zip(names, map(list, zip(*map(itemgetter(*names), rows), strict=True)), strict=True))
+def _transpose(rows: list[Any], specs: dict[str, Spec]) -> dict[str, list[Any]]:
+    columns = {}
+    if set(map(type, rows)) == {dict} and set(map(len, rows)) == {len(specs)}:
+        with contextlib.suppress(KeyError):
+            columns = {name: [row[name] for row in rows] for name in specs}
+    if not columns:
+        for index, row in enumerate(rows):
+            _check_names(row, specs, f"'instances'[{index}]")
+    return columns
 
 
 def _is_plain(value: Any) -> bool:

@@ -67,6 +67,7 @@ class Server:
         import uvicorn
 
         from deploy.serving.app import App
+        from deploy.serving.connection import Connection
         from deploy.serving.routes import answer
         from deploy.serving.versions import Versions
 
@@ -79,6 +80,7 @@ class Server:
         )
         config = uvicorn.Config(
             app,
+            http=Connection,
             lifespan="off",
             ws="none",
             log_config=None,

@@ -49,7 +49,7 @@ def is_base64(value: Any) -> bool:
 def to_array(name: str, value: Any, spec: Spec) -> np.ndarray:
     shape, cells = _flatten(name, value, spec)
     kind = _KINDS[spec.dtype]
-    if not kind.types.issuperset(map(type, cells)):
+    if not (types := set(map(type, cells))) <= kind.types:
         cells = [
             cell if type(cell) in kind.types else _decode(name, cell, spec, index, shape)
             for index, cell in enumerate(cells)
@@ -60,7 +60,17 @@ def to_array(name: str, value: Any, spec: Spec) -> np.ndarray:
         packed = struct.pack(f"={len(cells)}{kind.code}", *cells)
     except (OverflowError, struct.error):
         raise Refusal(f"Input {show(name)} holds a number that is too large for {spec.dtype}.") from None
-    return np.ndarray(shape, spec.dtype, packed)
+    array = np.ndarray(shape, spec.dtype, packed)
+    if int in types and array.dtype.kind == "f":
+        _check_exact(name, cells, array)
+    return array
+
+
+def _check_exact(name: str, cells: list[Any], array: np.ndarray) -> None:
+    """TensorFlow Serving rounds a decimal to fit, but refuses an integer that it might have to round."""
+    for index in np.flatnonzero(np.abs(array) >= 2 ** (np.finfo(array.dtype).nmant + 1)):
+        if type(cell := cells[index]) is int:
+            raise Refusal(f"Input {show(name)} is {array.dtype}, so write {cell} as a decimal: {cell}.0")
 
 
 def _flatten(name: str, value: Any, spec: Spec) -> tuple[list[int], list[Any]]:

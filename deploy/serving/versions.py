@@ -66,7 +66,7 @@ class Versions:
             try:
                 self._refresh()
                 complaint = ""
-            except OSError as error:
+            except Exception as error:  # the version in service needs no storage
                 if complaint != (complaint := f"Cannot look for new exports: {error}"):
                     progress.say(complaint)
 
@@ -130,7 +130,10 @@ class Versions:
 
 def _stamp(export: str) -> Stamp:
     folders = export, files.join(export, "variables"), files.join(export, "assets.extra")
-    entries = [entry for folder in folders for entry in files.list_entries(folder)]
+    try:
+        entries = [entry for folder in folders for entry in files.list_entries(folder)]
+    except OSError:
+        return []  # loading it will give the reason
     return [(entry.path, entry.size, entry.mtime_ns) for entry in entries if entry.is_file]
 
 
