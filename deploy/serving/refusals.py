@@ -5,6 +5,7 @@ import reprlib
 
 MAX_BODY_BYTES = 32 * 2**20
 MAX_HEADER_BYTES = 2**20
+MAX_CONTAINERS = 2_000_000  # JSON lists and objects, each of which takes 20 times its text in memory
 MAX_ROWS = 100_000
 MAX_RESULT_VALUES = 4_000_000  # also bounds the grid of users and items behind `top`
 

@@ -11,7 +11,7 @@ import jiter
 import numpy as np
 
 from causcf_core.errors import suggest
-from deploy.serving.refusals import Refusal, check_rows, show
+from deploy.serving.refusals import MAX_CONTAINERS, Refusal, check_rows, show
 from deploy.serving.tensors import Arrays, Signature, Spec, is_base64, to_array
 
 DEFAULT_SIGNATURE = "serving_default"
@@ -40,6 +40,8 @@ def _finite(text: str) -> float:
 def _parse(body: bytes) -> Any:
     if not body:
         raise Refusal("JSON Parse error: The document is empty")
+    if body.count(b"[") + body.count(b"{") > MAX_CONTAINERS:
+        raise Refusal(f"The body is over the limit of {MAX_CONTAINERS:,} lists and objects. Split the batch.")
     try:
         return jiter.from_json(body, catch_duplicate_keys=True)
     except ValueError as error:

@@ -115,7 +115,8 @@ class Versions:
                 progress.say(f"Loaded version {new.number} of {self.name}.")
             if not old:
                 return
-            self._change.wait_for(lambda: not self._holders[old.export])
+            while self._holders[old.export]:
+                self._change.wait()
             del self._holders[old.export]
         number = old.number
         old.export.close()

@@ -190,6 +190,7 @@ def test_a_bad_cell_is_refused_by_its_columns_name(client, name, text):
         ({"inputs": GOOD | USER}, '"item_id" has 2 rows'),
         ({"instances": [*as_rows(GOOD) * 300, as_rows(GOOD)[0] | {"Brand": 1}]}, '"Brand"[600]'),
         ({"instances": [*as_rows(GOOD) * 128, as_rows(GOOD)[0] | {"class": ["a"]}]}, '"class" is ragged'),
+        (b'{"instances": [' + b"[]," * 2_000_000 + b"[]]}", "lists and objects"),
         ({"instances": []}, "at least one row"),
         ({"instances": GOOD}, "'instances' must be a list"),
         ({"instances": [*as_rows(GOOD), None]}, "'instances'[2]"),
