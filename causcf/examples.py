@@ -13,10 +13,10 @@ from causcf_core import files, progress
 from causcf_core.errors import InputError, suggest
 from causcf_core.sections import explain
 
-DEMOS = ("feed", "completejourney")
+DEMOS = ("feed", "completejourney", "split")
 _MARKER = ".causcf-example"
-_TABLES = ("exposures", "leaves", "purchases", "users", "items", "truth")
-_WRITTEN = ("job.toml", "truth.json", *(f"{table}.parquet" for table in _TABLES))
+_TABLES = ("exposures", "leaves", "purchases", "users", "items", "truth", "logs", "experiment")
+_WRITTEN = ("job.toml", "study.toml", "truth.json", *(f"{table}.parquet" for table in _TABLES))
 
 
 def simulate(folder: str | os.PathLike[str], **settings: Any) -> str:
@@ -43,6 +43,8 @@ def demo(data: str = "feed", out: str | os.PathLike[str] | None = None) -> str:
         raise InputError(f"There is no demo named {data!r}. {suggest(data, DEMOS)}")
     folder = os.fspath(out or files.join("causcf-demo", data))
     progress.say(f"Writing logs to {folder}")
+    if data == "split":
+        return _split_demo(folder)
     with _claim(folder):
         job = feed.simulate(folder, feed.DEMO) if data == "feed" else completejourney.write_logs(folder)
 
@@ -60,6 +62,28 @@ def demo(data: str = "feed", out: str | os.PathLike[str] | None = None) -> str:
         effects["True"] = json.loads(files.read_bytes(files.join(folder, "truth.json")))["test_effect"]
     lines = [f"  {name:<26}{effect:+.4f}" for name, effect in effects.items() if effect is not None]
     return "\n".join([metrics.summary, "", "What showing an item adds to its chance of a purchase:", *lines])
+
+
+def _split_demo(folder: str) -> str:
+    """One study whose assumptions hold, and in folders beside its files, one that breaks each of them."""
+    from causcf.datasets import proxy_study
+    from causcf.split_treatment import split
+
+    lines = [f"  {'Study':<22}{'Naive':>8}{'Estimated':>11}{'True':>8}{'Rank correlation':>18}  Experiment"]
+    summaries = []
+    for name, population in proxy_study.DEMOS.items():
+        place = files.join(folder, name) if summaries else folder
+        with _claim(place):
+            study = proxy_study.simulate(place, population)
+        result = split(study)
+        assert result.validation
+        true, correlation = proxy_study.against_truth(place, "intervention_effect")
+        summaries.append(result.summary)
+        lines.append(
+            f"  {name:<22}{result.naive:>+8.3f}{result.ate:>+11.3f}{true:>+8.3f}{correlation:>+18.2f}  {result.validation.verdict}"
+        )
+    heading = "The proxy's average effect, and how well the ranking follows the intervention's true effect:"
+    return "\n".join([summaries[0], "", heading, *lines])
 
 
 @contextlib.contextmanager

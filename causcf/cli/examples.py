@@ -13,10 +13,12 @@ commands = typer.Typer()
 
 @commands.command()
 def demo(
-    data: Annotated[str, typer.Option(help="feed (simulated) or completejourney (real).")] = "feed",
+    data: Annotated[
+        str, typer.Option(help="feed (simulated), completejourney (real) or split (Split-Treatment).")
+    ] = "feed",
     out: Annotated[str | None, typer.Option(help="Where to write. Default: causcf-demo/DATA.")] = None,
 ) -> None:
-    """Write example logs and run the whole job on a local cluster."""
+    """Write example logs and run the whole job on a local cluster, or the whole study."""
     print(causcf.demo(data, out))
 
 

@@ -1,7 +1,7 @@
 """The one table reader: Parquet, CSV, TSV and JSON Lines; a file, a folder, a glob or an Arrow table.
 
     open_table(location: str | pa.Table, name: str, columns: Sequence[Column], *,
-               renames: Mapping[str, str] = {}, features: bool = False,
+               renames: Mapping[str, str] = {}, features: bool = False, named: Sequence[str] = (),
                spelling: Spelling = Spelling()) -> Source
     open_log(logs: Logs, name: TableName, location: str | pa.Table | None = None) -> Source
         One of the job's tables, with the job's renames. `location` stands in for the job's path.

@@ -64,6 +64,7 @@ class Request:
     renames: Mapping[str, str]  # our name: the file's name
     features: bool  # whether every other column is wanted too
     spelling: Spelling
+    named: tuple[str, ...] = ()  # features that are wanted by name
 
     def header_for(self, column: Column) -> str:
         return self.renames.get(column.name, column.name)
@@ -72,6 +73,7 @@ class Request:
         """For each wanted column that the file has, our name and its header."""
         wanted = {column.name: column.required for column in self.columns}
         wanted |= {name: True for name in self.renames if self.features or name in wanted}
+        wanted |= dict.fromkeys(self.named, True)
         matched = {}
         for name, required in wanted.items():
             theirs = self.renames.get(name, name)

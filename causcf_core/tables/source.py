@@ -64,10 +64,11 @@ def open_table(
     *,
     renames: Mapping[str, str] = {},
     features: bool = False,
+    named: Sequence[str] = (),
     spelling: Spelling = Spelling(),  # noqa: B008 (it is frozen)
 ) -> Source:
-    """`name` is what messages call the table. With `features`, every other column is read as well."""
-    request = Request(name, tuple(columns), dict(renames), features, spelling)
+    """`name` is what messages call the table. Features are those `named`, or with `features` all others."""
+    request = Request(name, tuple(columns), dict(renames), features, spelling, tuple(named))
     opened = _open_files(location, request)
     label = location if isinstance(location, str) else f"the {name} table"
     if not opened:
