@@ -1,0 +1,1 @@
+"""A job on Kubernetes: its manifests, and their life on a cluster through `kubectl`."""
