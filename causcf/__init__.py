@@ -2,6 +2,7 @@
 
 from causcf.examples import demo, simulate
 from causcf.scoring import score
+from causcf.serving import serve
 from causcf.stages import evaluate, prepare, rdd, run, train
 from causcf_core.errors import InputError, RunError
 
@@ -14,6 +15,7 @@ __all__ = [
     "rdd",
     "run",
     "score",
+    "serve",
     "simulate",
     "train",
 ]

@@ -37,6 +37,7 @@ class Sums(pydantic.BaseModel):
 class TrainingState(pydantic.BaseModel):
     format_version: int = FORMAT_VERSION
     identity: str
+    untrained_loss: float | None = None  # on validation, per pair
     epochs: list[Epoch] = []
     current: Sums = Sums()
     latest: str | None = None  # checkpoint names

@@ -1,5 +1,6 @@
 """Weights and Adagrad's accumulators on disk. They restore onto any number of servers."""
 
+import time
 import uuid
 
 import tensorflow as tf
@@ -12,15 +13,23 @@ from trainer.models.base import EffectModel
 # On a cluster TensorFlow traces its own saver afresh for each checkpoint, and then warns of having done so.
 tf.get_logger().addFilter(lambda record: "MultiDeviceSaver" not in record.getMessage())
 
+_TRAINING_PER_SAVE = 20  # in time; all workers stand still during a save
+
 
 class Checkpoints:
     def __init__(self, job: Job, model: EffectModel) -> None:
         self._job = job
         self._folder = checkpoint_folder(job)
         self._checkpoint = tf.train.Checkpoint(model=model)
+        self._due = 0.0
+
+    def save_if_due(self, state: TrainingState) -> None:
+        if time.monotonic() >= self._due:
+            self.save(state)
 
     def save(self, state: TrainingState, best: bool = False) -> None:
         """The state is written last and atomically, so an interruption leaves the previous one whole."""
+        started = time.monotonic()
         state.latest = uuid.uuid4().hex[:12]
         if best:
             state.best = state.latest
@@ -28,6 +37,7 @@ class Checkpoints:
         write_state(self._job, state)
         for name in set(files.list_names(self._folder)) - {state.latest, state.best, "state.json"}:
             files.remove(files.join(self._folder, name))
+        self._due = time.monotonic() + _TRAINING_PER_SAVE * (time.monotonic() - started)
 
     def restore(self, name: str) -> None:
         status = self._checkpoint.read(files.join(self._folder, name, "weights"))

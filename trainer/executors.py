@@ -1,9 +1,10 @@
 """Where a shard's work runs: in this process, or on whichever worker of a cluster is free."""
 
 import contextlib
+import re
 import uuid
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from concurrent import futures
 from contextlib import AbstractContextManager
 from typing import Any, Protocol
 
@@ -20,6 +21,18 @@ from trainer.watchdog import name_some
 CLUSTER_ERRORS = (tf.errors.OpError, ClosureAbortedError, ClosureInputError)
 _MIN_SHARD_BYTES = 128 * 1024  # smaller pieces cost more in calls than they save in load
 
+# The coordinator prints pages about each lost task, where the watchdog and the error say it in a line.
+_COMPLAINTS = ("Worker %s failed", "Remote function on", "Cluster update failed", " /job:worker/task:%d enc")
+tf.get_logger().addFilter(lambda record: not str(record.msg).startswith(_COMPLAINTS))
+
+
+def describe(error: Exception) -> str:
+    """One of `CLUSTER_ERRORS` in a line or two. Its own text has pages of stack traces."""
+    if remote := re.findall(r"remote target /job:(\w+)/replica:0/task:(\d+)", str(error)):
+        role, index = max(remote, key=lambda task: task[0] == "ps")  # a worker only passes on a server's
+        return f"A call to {role} {index} failed with {type(error).__name__}: ...{str(error).strip()[-200:]}"
+    return f"{type(error).__name__}: ...{str(error).strip()[-600:]}"
+
 
 class Executor(Protocol):
     strategy: tf.distribute.Strategy
@@ -29,9 +42,9 @@ class Executor(Protocol):
         """Variables made within live where every worker can reach them."""
 
     def map(
-        self, function: Callable[..., Any], calls: Iterable[tuple[Any, ...]], at_once: int
+        self, function: Callable[..., Any], calls: Iterable[tuple[Any, ...]], at_once: Callable[[], int]
     ) -> Iterator[Any]:
-        """Runs the `tf.function` once for each call, at most `at_once` at a time; yields results in order."""
+        """Runs the `tf.function` once for each call, `at_once()` at a time. Yields results as they come."""
 
 
 class InProcess:
@@ -44,7 +57,7 @@ class InProcess:
         return contextlib.nullcontext()
 
     def map(
-        self, function: Callable[..., Any], calls: Iterable[tuple[Any, ...]], at_once: int
+        self, function: Callable[..., Any], calls: Iterable[tuple[Any, ...]], at_once: Callable[[], int]
     ) -> Iterator[Any]:
         return (tf.nest.map_structure(lambda value: value.numpy(), function(*call)) for call in calls)
 
@@ -65,6 +78,7 @@ class OnCluster:
         )
         self.strategy = tf.distribute.ParameterServerStrategy(resolver, partitioner)
         self._coordinator = tf.distribute.coordinator.ClusterCoordinator(self.strategy)
+        self._waiting = futures.ThreadPoolExecutor(2 * self.workers)
 
     def scope(self) -> AbstractContextManager[Any]:
         return self.strategy.scope()
@@ -90,20 +104,22 @@ class OnCluster:
             )
 
     def map(
-        self, function: Callable[..., Any], calls: Iterable[tuple[Any, ...]], at_once: int
+        self, function: Callable[..., Any], calls: Iterable[tuple[Any, ...]], at_once: Callable[[], int]
     ) -> Iterator[Any]:
-        # With no cap to enforce, a full queue keeps fast workers from waiting for a slow one.
-        window = at_once if at_once < self.workers else 4 * self.workers
-        running: deque[Any] = deque()
+        running: set[futures.Future[Any]] = set()
         for call in calls:
-            if len(running) >= window:
-                yield self._fetch(running.popleft())
-            running.append(self._coordinator.schedule(function, args=call))
+            # With no cap to enforce, a queue keeps workers from waiting for the chief.
+            while len(running) >= (cap if (cap := at_once()) < self.workers else 2 * self.workers):
+                yield self._take_finished(running)
+            running.add(self._waiting.submit(self._coordinator.schedule(function, args=call).fetch))
         while running:
-            yield self._fetch(running.popleft())
+            yield self._take_finished(running)
         self._coordinator.join()
 
-    def _fetch(self, pending: Any) -> Any:
-        result = pending.fetch()
+    def _take_finished(self, running: set[futures.Future[Any]]) -> Any:
+        finished = next(futures.as_completed(running))
+        running.remove(finished)
         self._note_progress()
-        return result
+        if finished.exception():
+            self._coordinator.join()  # raises the first failure, for which the other calls were cancelled
+        return finished.result()

@@ -2,8 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
 
 import numpy as np
 import tensorflow as tf
@@ -20,11 +20,14 @@ from trainer.executors import Executor
 from trainer.inputs import SHARD_SIGNATURE, Batch, Reader
 from trainer.models import model_class
 from trainer.models.base import INITIAL_ACCUMULATOR, EffectModel
+from trainer.ramp import workers_at_once
 
 _RATE_DECAY = 0.8  # each epoch; by itself Adagrad settles too slowly to show small gains on validation
-_SHARDS_PER_ROUND = 32  # between checkpoints, at least
-_STEPS_PER_EXTRA_WORKER = 50
+_SHARDS_PER_ROUND = 32  # at least
+_SHARDS_PER_WORKER = 16  # in a round, at whose end each waits for the slowest
 _VALIDATION_BATCH_PAIRS = 65_536
+_RUINED = 1.05  # times the untrained model's validation loss
+_LUCK_IN_NATS = 20.0  # what a few validation sessions may add to their summed loss by chance
 
 
 def build_model(data: Data, settings: Train) -> EffectModel:
@@ -38,6 +41,7 @@ def build_model(data: Data, settings: Train) -> EffectModel:
 class Loop:
     def __init__(self, job: Job, data: Data, executor: Executor, state: TrainingState) -> None:
         self._job, self._data, self._executor, self._state = job, data, executor, state
+        self._held_out = data.validation or data.train  # for logs too small to have validation sessions
         with executor.scope():
             self.model = model = build_model(data, job.train)
             self._reader = Reader(data)
@@ -57,6 +61,7 @@ class Loop:
         logs = files.join(self._job.model_folder(settings.model), "tensorboard")
         if not state.latest:
             files.remove(logs)
+            state.untrained_loss = self._validation_loss()
         summaries = tf.summary.create_file_writer(logs)
         while len(state.epochs) < settings.epochs and state.epochs_without_gain < settings.patience:
             epoch = self._run_epoch()
@@ -70,18 +75,26 @@ class Loop:
                 f"{epoch.pairs / epoch.seconds:,.0f} pairs/s"
             )
         summaries.close()
+        # Probabilities are clipped, so a model can be ruined while its loss stays finite.
+        best = state.epochs[state.best_epoch - 1].validation_loss
+        luck = _LUCK_IN_NATS / sum(shard.pairs for shard in self._held_out)
+        if state.untrained_loss and best > _RUINED * state.untrained_loss + luck:
+            self._diverge()
 
     def _run_epoch(self) -> Epoch:
         state, sums = self._state, self._state.current
-        self.model.optimizer.learning_rate.assign(self.model.learning_rate * _RATE_DECAY ** len(state.epochs))
+        self.model.optimizer.learning_rate.assign(self._learning_rate())
         random = np.random.default_rng([self._job.train.seed, len(state.epochs)])
         shards = [self._data.train[index] for index in random.permutation(len(self._data.train))]
         with progress.bars() as bars:
             bar = bars.add_task(f"Epoch {len(state.epochs) + 1}", total=self._data.pairs)
             while True:
                 started = time.monotonic()
-                size, at_once = self._plan_round()
-                for loss, sessions, pairs in self._map(self._train, shards[sums.shards :][:size], at_once):
+                busy = min(self._at_once(), self._executor.workers)
+                calls = self._calls(
+                    shards[sums.shards :][: max(_SHARDS_PER_ROUND, _SHARDS_PER_WORKER * busy)]
+                )
+                for loss, sessions, pairs in self._executor.map(self._train, calls, self._at_once):
                     sums.shards += 1
                     sums.sessions += int(sessions)
                     sums.pairs += int(pairs)
@@ -90,14 +103,11 @@ class Loop:
                 sums.seconds += time.monotonic() - started
                 if sums.shards == len(shards):
                     break
-                self._checkpoints.save(state)
+                self._checkpoints.save_if_due(state)
 
-        # Logs too small to have validation sessions are judged on the training ones.
-        held_out = self._map(self._validate, self._data.validation or shards, self._executor.workers)
-        loss, _, pairs = np.sum(list(held_out), axis=0)
         epoch = Epoch(
             training_loss=sums.loss / sums.pairs,
-            validation_loss=self._finite(loss) / pairs,
+            validation_loss=self._validation_loss(),
             **sums.model_dump(include={"sessions", "pairs", "seconds"}),
         )
         state.epochs.append(epoch)
@@ -105,21 +115,22 @@ class Loop:
         self._checkpoints.save(state, best=state.best_epoch == len(state.epochs))
         return epoch
 
-    def _plan_round(self) -> tuple[int, int]:
-        """How many shards to run before the next checkpoint, and how many of them at once.
+    def _validation_loss(self) -> float:
+        sums = self._executor.map(self._validate, self._calls(self._held_out), lambda: self._executor.workers)
+        loss, _, pairs = np.sum(list(sums), axis=0)
+        return self._finite(loss) / float(pairs)
 
-        With n workers a gradient is n steps old when it lands. That is harmless once Adagrad's steps have
-        shrunk, so workers join in as steps accumulate.
-        """
-        pairs_done = len(self._state.epochs) * self._data.pairs + self._state.current.pairs
-        steps = pairs_done // self.model.batch_pairs
-        at_once = min(self._executor.workers, 2 + steps // _STEPS_PER_EXTRA_WORKER)
-        warming_up = at_once < self._executor.workers
-        return (2 * at_once if warming_up else max(_SHARDS_PER_ROUND, 4 * at_once)), at_once
+    def _learning_rate(self) -> float:
+        return self.model.learning_rate * _RATE_DECAY ** len(self._state.epochs)
 
-    def _map(self, function: Callable[..., Any], shards: Sequence[Shard], at_once: int) -> Iterator[Any]:
+    def _at_once(self) -> int:
+        model, state = self.model, self._state
+        steps = (len(state.epochs) * self._data.pairs + state.current.pairs) // model.batch_pairs
+        return workers_at_once(steps, model.batch_pairs, self._learning_rate() / model.default_learning_rate)
+
+    def _calls(self, shards: Sequence[Shard]) -> list[tuple[str, np.ndarray]]:
         seed = np.array([self._job.train.seed, len(self._state.epochs)], np.int64)
-        return self._executor.map(function, ((self._data.path(shard), seed) for shard in shards), at_once)
+        return [(self._data.path(shard), seed) for shard in shards]
 
     def _over_shard(self, loss_of: Callable[[Batch], tf.Tensor], batch_pairs: int) -> Callable[..., Any]:
         """A function that adds up the loss, the sessions and the pairs of one shard."""
@@ -136,6 +147,9 @@ class Loop:
 
     def _finite(self, loss: float) -> float:
         if not math.isfinite(loss):
-            clear_state(self._job)
-            raise RunError("Training diverged, so nothing was exported. Lower `learning_rate` under [train].")
+            self._diverge()
         return float(loss)
+
+    def _diverge(self) -> NoReturn:
+        clear_state(self._job)
+        raise RunError("Training diverged, so nothing was exported. Lower `learning_rate` under [train].")

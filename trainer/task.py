@@ -46,8 +46,7 @@ def _direct(job: Job, run: Run, placement: roles.Placement) -> str:
             executor.check_storage(run.folder)
             return chief.train(job, executor)
         except executors.CLUSTER_ERRORS as error:
-            reason = str(error).strip().partition("\n")[0][:300]
-            raise Interruption(f"A task failed with {type(error).__name__}: {reason}") from None
+            raise Interruption(executors.describe(error)) from None
 
 
 def _serve(run: Run, placement: roles.Placement) -> str:

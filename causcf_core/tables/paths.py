@@ -5,7 +5,7 @@ import posixpath
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from urllib.parse import quote, unquote
+from urllib.parse import unquote
 
 from pyarrow import fs
 
@@ -53,8 +53,7 @@ def _walk(path: str, entry: fs.FileInfo, pattern: list[str]) -> Iterator[tuple[s
         name = child.base_name
         if _is_data(name) and (not pattern or fnmatch.fnmatchcase(name, pattern[0])):
             rest = pattern if pattern[:1] == ["**"] else pattern[1:]
-            inner = name if files.is_local(path) else quote(name, safe="=")
-            yield from _walk(files.join(path, inner), child, rest)
+            yield from _walk(files.join(path, name), child, rest)
 
 
 def _is_data(name: str) -> bool:

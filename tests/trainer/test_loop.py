@@ -25,6 +25,8 @@ def run_loop(job_file):
 
 def test_an_interrupted_run_resumes_to_the_same_weights_and_accumulators(prepared, monkeypatch):
     monkeypatch.setattr(loop, "_SHARDS_PER_ROUND", 4)
+    monkeypatch.setattr(loop, "_SHARDS_PER_WORKER", 4)
+    monkeypatch.setattr(Checkpoints, "save_if_due", lambda self, state: self.save(state))
     job = prepared(SMALL + "epochs = 2")
     save = Checkpoints.save
 
@@ -55,8 +57,9 @@ def test_an_interrupted_run_resumes_to_the_same_weights_and_accumulators(prepare
         np.testing.assert_allclose(*slots, rtol=1e-4)
 
 
-def test_a_diverged_model_is_not_exported(prepared):
-    job = prepared(SMALL + "learning_rate = 1e30")
+@pytest.mark.parametrize("rate", [1e30, 30], ids=["not finite", "finite, but worse than untrained"])
+def test_a_diverged_model_is_not_exported(prepared, rate):
+    job = prepared(f"{SMALL}learning_rate = {rate}\nepochs = 1")
     with pytest.raises(causcf.RunError, match="learning_rate"):
         causcf.train(job)
     assert not exports.versions(load_job(job), "causcf-paper")

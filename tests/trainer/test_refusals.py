@@ -17,6 +17,15 @@ CLUSTER = {"chief": ["127.0.0.1:1"], "worker": ["127.0.0.1:2"], "ps": ["127.0.0.
         (json.dumps({"cluster": CLUSTER, "task": {"type": "master", "index": 0}}), "task.type = 'master'"),
         (json.dumps({"cluster": CLUSTER, "task": {"type": "ps", "index": 1}}), "no ps with index 1"),
         (json.dumps({"cluster": CLUSTER | {"ps": []}, "task": {"type": "chief", "index": 0}}), "one ps"),
+        (
+            json.dumps({"cluster": CLUSTER | {"ps": ["host"]}, "task": {"type": "ps", "index": 0}}),
+            "HOST:PORT",
+        ),
+        (
+            json.dumps({"cluster": CLUSTER | {"ps": CLUSTER["worker"]}, "task": {"type": "ps", "index": 0}}),
+            "same",
+        ),
+        (json.dumps({"cluster": CLUSTER, "task": {"type": "ps"}}), "task.index"),
     ],
 )
 def test_a_mistaken_tf_config_is_named(tmp_path, monkeypatch, config, message):
