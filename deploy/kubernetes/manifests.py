@@ -28,7 +28,7 @@ def render(path: str, job: Job, stage: str = "train", restart: bool = False) -> 
 
     # A TensorFlow task runs whatever it is sent, so only this run's own pods may reach it.
     peers = {"from": [{"podSelector": {"matchLabels": ours}}], "ports": [{"port": pods.PORT}]}
-    policy = {"podSelector": {"matchLabels": {INSTANCE: name}}, "policyTypes": ["Ingress"]}
+    policy: Object = {"podSelector": {"matchLabels": {INSTANCE: name}}, "policyTypes": ["Ingress"]}
     if stage == "train":
         policy["ingress"] = [peers]
     objects = [

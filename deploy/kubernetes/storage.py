@@ -18,9 +18,9 @@ def mounts(job: Job, stage: str) -> list[Object]:
     """Where the pods mount the claim. Nowhere, if all that they use is in buckets."""
     if not (files.is_local(job.output) or job.output.startswith("gs://")):
         raise InputError(f"output = {job.output!r}: pods can share a path on a volume claim, or a gs:// URI.")
-    for path in _tables(job):
-        if path.startswith("file://"):
-            raise InputError(f"{path}: write a plain path, so that it is mounted in the pods.")
+    for table in _tables(job):
+        if table.startswith("file://"):
+            raise InputError(f"{table}: write a plain path, so that it is mounted in the pods.")
     output = [Path(job.output)] if files.is_local(job.output) else []
     tables = [Path(path) for path in _tables(job) if files.is_local(path)]
     if not output and (stage == "train" or not tables):
