@@ -79,9 +79,8 @@ def _split_demo(folder: str) -> str:
         assert result.validation
         true, correlation = proxy_study.against_truth(place, "intervention_effect")
         summaries.append(result.summary)
-        lines.append(
-            f"  {name:<22}{result.naive:>+8.3f}{result.ate:>+11.3f}{true:>+8.3f}{correlation:>+18.2f}  {result.validation.verdict}"
-        )
+        figures = f"{result.naive:>+8.3f}{result.ate:>+11.3f}{true:>+8.3f}{correlation:>+18.2f}"
+        lines.append(f"  {name:<22}{figures}  {result.validation.verdict}")
     heading = "The proxy's average effect, and how well the ranking follows the intervention's true effect:"
     return "\n".join([summaries[0], "", heading, *lines])
 

@@ -69,7 +69,7 @@ def simulate(folder: str | os.PathLike[str], population: Population) -> str:
 
 
 def against_truth(folder: str, effect: str = "effect") -> tuple[float, float]:
-    """The proxy's true average effect, and a finished study's rank correlation with a true effect (0 if none)."""
+    """The proxy's true average effect, and the ranking's correlation with a true effect (0 if none)."""
 
     def read(*names: str) -> pa.Table:
         with files.open_input(files.join(folder, *names)) as source:
@@ -102,7 +102,7 @@ def draw(population: Population, experiment: bool = False) -> tuple[pa.Table, pa
         shape = shape + np.array([0, 0.8, -0.6, 0.3, 1.2])[plan] * (shape.std() > 0)
     shape = (shape - shape.mean()) / (shape.std() or 1)
     lift = population.effect_size * (0.8 + shape) * (population.effect != "none")
-    # The hidden cause weighs most on those who gain least, so that it bends the ranking and not only the mean.
+    # The hidden cause weighs most on those who gain least, so it bends the ranking and not only the mean.
     baseline = baseline + population.hidden * unlogged * 2 * special.expit(-2 * shape)
     keenness = population.confounding * keenness + population.hidden * unlogged
 

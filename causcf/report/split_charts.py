@@ -126,7 +126,7 @@ def _by_cut(axes: Axes, cuts: Sequence[Cut], label: str) -> Legend:
 
 @chart
 def low_against_high(axes: Axes, cuts: Sequence[Cut]) -> Legend:
-    """A weak instrument's interval can be huge or endless, so the view is set first and such bars run off it."""
+    """A weak instrument's interval can be endless, so the view is set first and such bars run off it."""
     groups = [
         (x, group, group.proxy_effect, colour) for x, group, colour in _sides(cuts) if group.proxy_effect
     ]

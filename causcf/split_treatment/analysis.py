@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from causcf.split_treatment import noise, overlap, saved, validation
-from causcf.split_treatment.crossfit import FOLDS, NEW, Blend, deal_folds, in_parallel
+from causcf.split_treatment.crossfit import FOLDS, Blend, deal_folds, fold_count, in_parallel
 from causcf.split_treatment.encoding import Encoder, feature_set, plan_encoding
 from causcf.split_treatment.inputs import Inputs
 from causcf.split_treatment.people import People
@@ -16,7 +16,7 @@ from causcf.split_treatment.race import Race, run_race
 from causcf.split_treatment.refutation import refute
 from causcf.split_treatment.result import Band, Result, Validation
 from causcf.split_treatment.sample import Kind, Sample, thin, with_share
-from causcf.split_treatment.selection import Choice, choose
+from causcf.split_treatment.selection import FIRM_EVIDENCE, Choice, choose
 from causcf.split_treatment.study import Study
 from causcf_core import progress
 from causcf_core.errors import InputError
@@ -25,8 +25,8 @@ from causcf_core.statistics.jackknife import Estimate
 
 _MOST_CELLS = 150_000_000  # rows times the columns of a smooth model, which bounds a fit's memory
 _ADDED_TERMS = 150
-_ROWS_NEVER_THINNED = 200_000
-_MOST_FOR_EACH_RARE = 10  # beyond this the larger arm would cut the variance by under a tenth
+_ROWS_NEVER_THINNED = 50_000
+_MOST_FOR_EACH_RARE = 7  # beyond this the larger arm would cut the variance by under an eighth
 _REFERENCE_ROWS = 3000
 _CONTROLS = 25
 _BANDS = 5
@@ -79,7 +79,7 @@ def fit(study: Study, inputs: Inputs) -> Fitted:
     _refuse_copies(x, logs.outcome[rows], encoder, logs.source, study.outcome)
 
     progress.say(f"Modelling who uses the proxy: {int(logs.treated.sum()):,} of {len(table):,} people do.")
-    propensity = fit_propensity(x, treated, folds[rows], study.seed)
+    propensity = fit_propensity(x, treated, folds[rows], study.seed, count=fold_count(len(x), is_cheap=False))
     overlap.require_overlap(x, treated, propensity.held_out, encoder, logs.source, study.proxy)
 
     progress.say("Fitting the candidates.")
@@ -109,7 +109,8 @@ def _refuse_copies(x: np.ndarray, outcome: np.ndarray, encoder: Encoder, source:
     )
     if likeness.max() > 1 - 1e-7:
         raise InputError(
-            f"{source}: the covariate {encoder.terms[likeness.argmax()].covariate!r} is a copy of the outcome {name!r}. "
+            f"{source}: the covariate {encoder.terms[likeness.argmax()].covariate!r} is a copy "
+            f"of the outcome {name!r}. "
             "Remove it: covariates describe people as they were before the proxy's window."
         )
 
@@ -195,7 +196,9 @@ def _bands(logs: People, effects: np.ndarray, chance: np.ndarray, expected: np.n
 def _conclusion(choice: Choice, average: Estimate) -> str:
     if choice.selected:
         survivors = sum(not candidate.eliminated for candidate in choice.candidates)
-        return f"People are ranked by {choice.selected}; {survivors} of {len(choice.candidates)} candidates survived."
+        chosen = f"Selected: {choice.selected}. {survivors} of {len(choice.candidates)} candidates survived."
+        doubt = " The ranking is tentative: the study is too small to show firmly that people differ."
+        return chosen + doubt * (choice.evidence < FIRM_EVIDENCE)
     if choice.evidence >= choice.evidence_needed:
         return "No ranking: people seem to differ, but every candidate was eliminated."
     if average.low <= 0 <= average.high:
@@ -210,14 +213,16 @@ def _validate(
     encoder, race = fitted.encoder, fitted.race
     table, outcomes = encoder.conformed(experiment), race.blend(race.outcomes)
     # Someone who is in the logs too is scored by the model that did not see them there.
-    folds = np.append(fitted.folds, NEW)[pc.index_in(experiment.ids, logs.ids).fill_null(-1).to_numpy()]
-    any_fold = np.where(folds == NEW, np.arange(len(folds)) % FOLDS, folds)
+    in_logs = pc.index_in(experiment.ids, logs.ids).fill_null(-1).to_numpy()
+    folds = np.where(
+        in_logs < 0, np.random.default_rng(0).integers(FOLDS, size=len(table)), fitted.folds[in_logs]
+    )
     centred = (race.sample.outcome - race.sample.outcome.mean()).astype(np.float32)
     useful = np.argsort(-np.abs(centred @ race.sample.x))[:_CONTROLS]
 
     def score(rows: slice) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         x = encoder.encode(table[rows])
-        expected, chance = outcomes.predict(x, any_fold[rows]), chooser.predict(x, any_fold[rows])
+        expected, chance = outcomes.predict(x, folds[rows]), chooser.predict(x, folds[rows])
         controls = np.hstack([expected, chance, x[:, useful]], dtype=np.float32)
         effects = model.effect.predict(x, folds[rows])[:, 0] if model else np.zeros(len(x))
         return (

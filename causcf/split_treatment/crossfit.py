@@ -19,8 +19,9 @@ Result = TypeVar("Result")
 
 
 def in_parallel(work: Callable[[Any], Result], items: Iterable[Any]) -> list[Result]:
-    """LightGBM and NumPy release the interpreter's lock, so threads share the data and still use every core."""
-    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS))
+    """LightGBM and NumPy release the interpreter's lock, so threads share the data and use every core."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    pool = ThreadPoolExecutor(min(cores, _MOST_THREADS))
     try:
         return list(pool.map(work, items))
     finally:
@@ -30,6 +31,13 @@ def in_parallel(work: Callable[[Any], Result], items: Iterable[Any]) -> list[Res
 def single_threaded_libraries() -> threadpoolctl.threadpool_limits:
     """Their own threads would fight ours for the cores, and make results depend on how many there are."""
     return threadpoolctl.threadpool_limits(1, "blas")
+
+
+def fold_count(rows: int, is_cheap: bool) -> int:
+    """More folds leave each model more of the data, and take longer."""
+    if is_cheap:
+        return FOLDS if rows <= 20_000 else 5
+    return 5 if rows <= 100_000 else 2
 
 
 def deal_folds(treated: np.ndarray, random: np.random.Generator) -> np.ndarray:

@@ -102,7 +102,8 @@ def plan_encoding(inputs: Inputs) -> tuple[Encoder, pa.Table]:
         terms += _level_terms(name, single(table[name]), progress.say)
     if len(terms) > MOST_COLUMNS:
         raise InputError(
-            f"{logs.source}: the covariates make {len(terms):,} columns, with one for each level of a category. "
+            f"{logs.source}: the covariates make {len(terms):,} columns, with one for each level "
+            "of a category. "
             f"The limit is {MOST_COLUMNS:,}. Use fewer covariates, or coarser categories."
         )
     varying = {term.covariate for term in terms if term.high > term.low}
@@ -150,7 +151,8 @@ def _level_terms(name: str, cells: pa.Array, warn: Callable[[str], None]) -> lis
     }
     if (rare := len(tokens) - sum(levels.values())) > 0.1 * len(tokens):
         warn(
-            f"Covariate {name!r}: {rare / len(tokens):.0%} of its values are too rare to tell apart, and count as one level."
+            f"Covariate {name!r}: {rare / len(tokens):.0%} of its values are too rare to tell "
+            "apart, and count as one level."
         )
     if not is_list and len(levels) <= 2 and sum(levels.values()) == len(cells):
         levels.popitem()  # the other says it all

@@ -91,7 +91,7 @@ def plan(study: Study, log: Log) -> Recipe:
         if name not in log.names:
             raise InputError(f"{log.source}: no event is named {name!r}. {suggest(name, log.names[:30])}")
     return Recipe(
-        windows=study.events,
+        windows=study.events.model_copy(update={"people": None}),
         counted=tuple(name for name in study.names if name in log.names),
         static=tuple(static),
     )

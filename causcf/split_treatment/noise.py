@@ -14,7 +14,7 @@ _FAR = 10.0
 
 
 def fence(outcome: np.ndarray) -> np.ndarray:
-    """Pulls in only what lies far beyond everything else, so that one mistyped value cannot sink every model."""
+    """Pulls in only what lies far beyond everything else, so that one mistyped value sinks no model."""
     low, middle, high = np.quantile(outcome, [0.005, 0.5, 0.995])
     reach = 4 * max(high - middle, middle - low)
     return (

@@ -27,8 +27,10 @@ def require_overlap(
     if (mass := doubly_robust.shared_mass(treated, propensity)) < _LEAST_SHARED_MASS:
         term = encoder.terms[np.abs(_differences(x, treated, np.ones(len(x)))).argmax()]
         raise InputError(
-            f"{source}: there is no overlap. The covariates all but decide {proxy!r}: its users and the others have "
-            f"only {percent(mass)} in common, and differ most in {term.label!r}. Remove any covariate that was "
+            f"{source}: there is no overlap. The covariates all but decide {proxy!r}: its users "
+            "and the others have "
+            f"only {percent(mass)} in common, and differ most in {term.label!r}. Remove any "
+            "covariate that was "
             "measured after the proxy or that records it, or keep only people who could have gone either way."
         )
 

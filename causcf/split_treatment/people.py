@@ -113,7 +113,8 @@ def read_people(
         repeated = counts.filter(pc.greater(counts.field("counts"), 1))
         raise InputError(
             f"{source.location}: {len(repeated):,} ids in {id_name!r} are repeated, such as "
-            f"{repeated[0]['values'].as_py()[:60]!r}. Give each person one row. A log of events needs [events]."
+            f"{repeated[0]['values'].as_py()[:60]!r}. Give each person one row. A log of events "
+            "needs [events]."
         )
     values = {role: rows[name].to_numpy().astype(np.float64) for role, name in roles.items()}
     return People(
@@ -131,7 +132,8 @@ def check_logs(people: People, study: Study) -> None:
     _check_outcome(people, study)
     if people.outcome.min() == people.outcome.max():
         raise InputError(
-            f"{people.source}: the outcome {study.outcome!r} never varies: it is {people.outcome[0]:g} for everyone."
+            f"{people.source}: the outcome {study.outcome!r} never varies: it is "
+            f"{people.outcome[0]:g} for everyone."
         )
 
 
@@ -145,11 +147,13 @@ def _check_arms(source: str, what: str, arms: np.ndarray) -> None:
     ones = int(arms.sum())
     if ones in (0, len(arms)):
         raise InputError(
-            f"{source}: the {what} never varies: it is {int(ones > 0)} for everyone, so there is nobody to compare with."
+            f"{source}: the {what} never varies: it is {int(ones > 0)} for everyone, so there is "
+            "nobody to compare with."
         )
     if min(ones, len(arms) - ones) < LEAST_IN_ARM:
         raise InputError(
-            f"{source}: the {what} is 1 for {ones:,} people and 0 for {len(arms) - ones:,}. At least {LEAST_IN_ARM} of each are needed."
+            f"{source}: the {what} is 1 for {ones:,} people and 0 for {len(arms) - ones:,}. At "
+            f"least {LEAST_IN_ARM} of each are needed."
         )
 
 

@@ -9,11 +9,11 @@ from causcf.split_treatment.crossfit import CrossFit, Fold, in_parallel, join_fo
 from causcf.split_treatment.models.base import Task, to_score
 from causcf.split_treatment.models.model import Model, fit_hybrid, whole
 from causcf.split_treatment.models.smooth import fit_linear
-from causcf.split_treatment.models.trees import Trees, fit_boosted
+from causcf.split_treatment.models.trees import Boosted, fit_boosted
 
 MODELS: dict[str, Callable[[Task], Model]] = {
     "constant": lambda task: whole(
-        task, Trees(text="", start=to_score(task.target.mean(), "logit"), arms=False)
+        task, Boosted(texts=(), start=to_score(task.target.mean(), "logit"), arms=False)
     ),
     "logistic": lambda task: whole(task, fit_linear(task)),
     "smooth": fit_hybrid,

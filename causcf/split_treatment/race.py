@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from causcf.split_treatment import noise
-from causcf.split_treatment.crossfit import FOLDS, Blend, CrossFit, Fold, in_parallel, join_folds
+from causcf.split_treatment.crossfit import Blend, CrossFit, Fold, fold_count, in_parallel, join_folds
 from causcf.split_treatment.encoding import FeatureSet
 from causcf.split_treatment.learners import LEARNERS
 from causcf.split_treatment.sample import Sample, own_arm
@@ -16,7 +16,6 @@ from causcf_core.statistics.stacking import blend_weights
 
 STACK = "outcome-stack"
 _LEAST_SHARE = 0.03  # a smaller part of a blend is not worth its scoring time
-_MOST_ROWS_FOR_MORE_FOLDS = 50_000
 _ALWAYS = "outcome-smooth"  # fitted whichever learners compete, since the effect loss needs outcome models
 
 Mix = dict[str, np.ndarray]  # for each member, weights on its outputs
@@ -79,7 +78,8 @@ def run_race(
     }
     if not entries:
         raise InputError(
-            f"None of the learners {', '.join(learners or ())} suits this study. Poisson and link models need "
+            f"None of the learners {', '.join(learners or ())} suits this study. Poisson and "
+            "link models need "
             "an outcome that is never negative, and the CNN needs sequences."
         )
     widest = max(sets, key=lambda features: len(features.columns))
@@ -107,10 +107,8 @@ def run_race(
 def _cross_fit(
     entries: dict[str, Entry], sample: Sample, reference: np.ndarray, seed: int
 ) -> dict[str, Member]:
-    is_small = len(sample.x) <= _MOST_ROWS_FOR_MORE_FOLDS
     counts = {
-        name: FOLDS if is_small and LEARNERS[entry.learner].is_cheap else FOLDS // 2
-        for name, entry in entries.items()
+        name: fold_count(len(sample.x), LEARNERS[entry.learner].is_cheap) for name, entry in entries.items()
     }
 
     def fit(job: tuple[str, int]) -> Fold:

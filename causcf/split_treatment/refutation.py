@@ -1,4 +1,4 @@
-"""The placebo and unobserved-confounding tests: every learner is fitted again on data that were tampered with."""
+"""The placebo and unobserved-confounding tests: every learner is fitted again on altered data."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -125,7 +125,7 @@ def refute(
 
 
 def with_placebo(sample: Sample, propensity_model: str, random: np.random.Generator) -> Sample:
-    """The proxy is shuffled, and its propensity fitted again. The outcome's model needs no arm, so it stays."""
+    """The proxy is shuffled, and its propensity fitted again. The outcome given covariates is unchanged."""
     treated = random.permutation(sample.treated)
     seed = int(random.integers(2**30))
     propensity = fit_propensity(
@@ -144,7 +144,7 @@ def with_placebo(sample: Sample, propensity_model: str, random: np.random.Genera
 def with_confounder(
     sample: Sample, strongest: Confounder, strength: float, random: np.random.Generator
 ) -> Sample:
-    """A new first covariate, tied to the part of the proxy and of the outcome that the others do not explain."""
+    """A new first covariate, tied to what the others leave unexplained of the proxy and the outcome."""
     residual = sample.outcome - own_arm(sample.treated, sample.expected)
     link, shift = min(strength * strongest.correlation, _MOST_CORRELATION), strength * strongest.imbalance
     own = link * residual / (residual.std() + 1e-12) + np.sqrt(1 - link**2) * random.standard_normal(

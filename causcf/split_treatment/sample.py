@@ -57,7 +57,7 @@ def own_arm(treated: np.ndarray, by_arm: np.ndarray) -> np.ndarray:
 
 
 def thin(treated: np.ndarray, most: int, random: np.random.Generator) -> np.ndarray:
-    """At most `most` rows. The larger arm is thinned first, since the smaller one limits what can be learned."""
+    """At most `most` rows. The larger arm is thinned first, since the smaller one sets the precision."""
     smaller, larger = sorted((np.flatnonzero(treated == arm) for arm in (0, 1)), key=len)
     kept = random.permutation(smaller)[: most // 2]
     return np.sort(np.concatenate([kept, random.permutation(larger)[: most - len(kept)]]))

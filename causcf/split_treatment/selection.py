@@ -9,22 +9,23 @@ from causcf.split_treatment.learners import UNADJUSTED
 from causcf.split_treatment.race import STACK, Mix, Race, pruned
 from causcf.split_treatment.refutation import Refits
 from causcf.split_treatment.result import Candidate
-from causcf.split_treatment.sample import own_arm
+from causcf.split_treatment.sample import information, own_arm
 from causcf_core.statistics.jackknife import Estimate
 from causcf_core.statistics.stacking import blend_weights, z_score
 
 ENSEMBLE = "ensemble"
 
 # Held-out z-scores share training data across folds, which widens their tail, and the best of many is taken.
-_EVIDENCE_NEEDED = 3.4
-_EVIDENCE_NEEDED_BESIDE_AN_EFFECT = 2.6  # a proxy that surely does something rarely does the same for all
+_EVIDENCE_NEEDED = 3.6
+FIRM_EVIDENCE = 2.8
+_TENTATIVE_EVIDENCE = 1.5
 _SURE_EFFECT = 4.0  # standard errors
 _LEAST_EVIDENCE = 1.0
 _PLACEBO_ERRORS = 3.5
 _MOST_PLACEBO_SPREAD = 0.8
 _LEAST_GAIN_KEPT, _GAIN_BELOW_BEST = 0.6, 0.25
 _CLEAR_WIN = 2.5
-_CAUTION = 0.25
+_CAUTION = 0.5
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Choice:
 
 
 class Judge:
-    """The R-loss, on effects from models that did not see the person. Levels are set aside: only order counts."""
+    """The R-loss of held-out effects. Their level is set aside, since it changes no rank."""
 
     def __init__(self, race: Race) -> None:
         target, weights = race.sample.residual_on_residual()
@@ -84,20 +85,10 @@ def choose(race: Race, refits: Refits, average: Estimate, unit: float) -> Choice
         )
 
     candidates = {name: assess(name) for name in mixes}
-    evidence = max(one.evidence for one in candidates.values())
-    needed = (
-        _EVIDENCE_NEEDED_BESIDE_AN_EFFECT
-        if abs(average.value) > _SURE_EFFECT * average.error
-        else _EVIDENCE_NEEDED
-    )
-    steadiest = max(
-        (
-            one.gain_kept
-            for one in candidates.values()
-            if one.evidence >= needed and one.learner != UNADJUSTED
-        ),
-        default=0,
-    )
+    adjusted = [one for one in candidates.values() if one.learner != UNADJUSTED]
+    evidence = max((one.evidence for one in adjusted), default=0.0)
+    needed = evidence_needed(average, race.sample.treated)
+    steadiest = max((one.gain_kept for one in adjusted if one.evidence >= needed), default=0.0)
     reasons = {name: objections(one, evidence >= needed, steadiest) for name, one in candidates.items()}
 
     survivors = [name for name in mixes if not reasons[name] and candidates[name].learner != UNADJUSTED]
@@ -139,6 +130,16 @@ def choose(race: Race, refits: Refits, average: Estimate, unit: float) -> Choice
     return Choice(listed, selected, mixes[selected] if selected else {}, evidence, needed)
 
 
+def evidence_needed(average: Estimate, treated: np.ndarray) -> float:
+    """Less is asked of a proxy that surely does something, since that rarely does the same for everyone.
+
+    Less again in a small study, where a low score is to be expected even if people differ widely.
+    """
+    if abs(average.value) < _SURE_EFFECT * average.error:
+        return _EVIDENCE_NEEDED
+    return round(float(np.interp(information(treated), [120, 400], [_TENTATIVE_EVIDENCE, FIRM_EVIDENCE])), 1)
+
+
 def _combined(shares: dict[str, float], mixes: dict[str, Mix]) -> Mix:
     total: Mix = {}
     for name, share in shares.items():
@@ -153,7 +154,8 @@ def objections(candidate: Candidate, people_differ: bool, steadiest: float) -> l
         reasons.append(f"It finds an effect of {placebo.effect:.3g} for a placebo, which has none.")
     if placebo.spread > _MOST_PLACEBO_SPREAD * placebo.real_spread:
         reasons.append(
-            "Its effects differ about as much for a placebo as for the real proxy, so its ranking is mostly noise."
+            "Its effects differ about as much for a placebo as for the real proxy, so its "
+            "ranking is mostly noise."
         )
     if candidate.gain_kept < min(_LEAST_GAIN_KEPT, steadiest - _GAIN_BELOW_BEST):
         kept = np.mean([run.kept for run in candidate.confounding])

@@ -3,7 +3,7 @@
 from datetime import timedelta
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, PlainSerializer, model_validator
 
 from causcf_core import files
 from causcf_core.sections import Duration, Location, Section, Time
@@ -13,7 +13,11 @@ ALL = "all"
 
 Name = Annotated[str, Field(min_length=1)]
 Names = Annotated[tuple[Name, ...], Field(min_length=1)]
-Window = Annotated[Duration, Field(gt=timedelta(0), le=timedelta(days=3660))]
+Window = Annotated[
+    Duration,
+    Field(gt=timedelta(0), le=timedelta(days=3660)),
+    PlainSerializer(lambda length: f"{length.total_seconds():f}s"),
+]
 LearnerName = Literal[
     "iptw-linear",
     "iptw-poisson",

@@ -85,7 +85,7 @@ def defiant_group(counts: np.ndarray, labels: list[str]) -> str | None:
 
 
 def validate(trial: Trial, effects: np.ndarray | None, defiant: str | None = None) -> Validation:
-    """`effects` are predicted without the experiment. With none, only compliance and the average are measured."""
+    """`effects` are predicted without the experiment. With none, only its averages are measured."""
     everyone = trial.group(np.arange(len(trial.assigned)))
     assert everyone
     without, with_ = (float(trial.treated[trial.assigned == arm].mean()) for arm in (0, 1))
@@ -121,7 +121,8 @@ def validate(trial: Trial, effects: np.ndarray | None, defiant: str | None = Non
         for band in bands
     ):
         defiant = defiant or "a fifth of the ranking"
-    verdict, reasons = _verdict(everyone, defiant, reach, proxy, compliance)
+    verdict, reason = _verdict(everyone, defiant, _is_top_beaten(bands), reach, proxy)
+    reasons = [reason, *(["Compliance falls as the predicted effect rises."] if compliance < -Z95 else [])]
     cuts = [Cut(quantile=q, low=low, high=high) for q, low, high in zip(QUANTILES, lows, highs, strict=True)]
     trends = {"intervention_trend": reach, "proxy_trend": proxy, "compliance_trend": compliance}
     return base.model_copy(
@@ -129,39 +130,38 @@ def validate(trial: Trial, effects: np.ndarray | None, defiant: str | None = Non
     )
 
 
+def _is_top_beaten(bands: list[Group | None]) -> bool:
+    """A rising trend can hide a fall at the top, which is where the intervention would be aimed."""
+    *others, top = (band.intervention_effect if band else None for band in bands)
+    margin = -special.ndtri(0.025 / len(others))
+    return any(
+        top and other and other.value - top.value > margin * np.hypot(other.error, top.error)
+        for other in others
+    )
+
+
 def _verdict(
-    everyone: Group, defiant: str | None, reach: float, proxy: float, compliance: float
-) -> tuple[Verdict, list[str]]:
+    everyone: Group, defiant: str | None, is_top_beaten: bool, reach: float, proxy: float
+) -> tuple[Verdict, str]:
     """From tests of a trend over everyone: the cuts share people, so their gaps are not separate evidence."""
-    falling = ["Compliance falls as the predicted effect rises."] if compliance < -Z95 else []
     if everyone.compliance.high < -1e-9 or defiant:
         who = "" if everyone.compliance.high < 0 else f" among {defiant}"
-        return "contradicted", [
-            f"Compliance is negative: the intervention lowers use of the proxy{who}, so the proxy's ranking does not carry over."
-        ]
+        return "contradicted", f"Compliance is negative: the intervention lowers use of the proxy{who}."
     if reach < -Z95:
-        return "contradicted", ["The intervention does less for those who rank higher.", *falling]
+        return "contradicted", "The intervention does less for those who rank higher."
     if proxy < -Z95 and reach < Z95:
-        return "contradicted", ["The proxy does less for those who rank higher."]
+        return "contradicted", "The proxy does less for those who rank higher."
     if everyone.compliance.low <= 1e-9:
-        return "inconclusive", [
-            "The intervention did not measurably raise use of the proxy, so it says little about the proxy's effect."
-        ]
+        return "inconclusive", "The intervention did not measurably raise use of the proxy."
+    if is_top_beaten:
+        return "inconclusive", "The intervention does less for the top fifth than for a lower one."
     if reach > Z95 and proxy > Z95:
-        return "confirmed", [
-            "Both the intervention and the proxy do more for those who rank higher.",
-            *falling,
-        ]
+        return "confirmed", "Both the intervention and the proxy do more for those who rank higher."
     if reach > Z95:
-        return "inconclusive", [
-            "The intervention does more for those who rank higher, but that may be only because it moves more of them."
-        ]
+        return (
+            "inconclusive",
+            "The intervention does more for higher ranks, perhaps just by moving more of them.",
+        )
     if proxy > Z95:
-        return "inconclusive", [
-            "The proxy does more for those who rank higher, but the intervention was not shown to.",
-            *falling,
-        ]
-    return "inconclusive", [
-        "The difference between high and low ranks is within the experiment's noise.",
-        *falling,
-    ]
+        return "inconclusive", "The proxy does more for higher ranks, but the intervention was not shown to."
+    return "inconclusive", "The difference between high and low ranks is within the experiment's noise."

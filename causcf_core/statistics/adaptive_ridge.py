@@ -26,7 +26,7 @@ class Prior:
 def solve(
     gram: np.ndarray, moment: np.ndarray, total: float, rows: int, spread: float, prior: Prior
 ) -> np.ndarray:
-    """Coefficients from `X'WX`, `X'Wy` and `y'Wy`. The noise variance is `spread` times the mean of `w r^2`."""
+    """Coefficients from `X'WX`, `X'Wy` and `y'Wy`. The noise variance is `spread` times mean `w r^2`."""
     free = prior.groups < 0
     cross = np.column_stack([gram[free][:, ~free], moment[free]])
     through_free = np.linalg.pinv(gram[np.ix_(free, free)], hermitian=True) @ cross
@@ -72,7 +72,7 @@ def _shrink(
             belief /= belief.sum(axis=1, keepdims=True)
             shares = counts + in_family @ belief
 
-        # The one variance that shrinks as the mixture does. Falling slowly keeps twin columns from both leaving.
+        # The one variance that shrinks as the mixture does. It falls slowly, or twins would both leave.
         kept = belief[groups] / (1 + signal)
         wanted = kept @ scales / kept.sum(axis=1)
         variances = np.maximum(wanted, wanted**0.7 * variances**0.3)

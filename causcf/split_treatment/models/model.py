@@ -8,7 +8,7 @@ from pydantic import Field
 from causcf.split_treatment.models.base import Array, Link, Stored, Task, to_mean
 from causcf.split_treatment.models.index import Index
 from causcf.split_treatment.models.smooth import Smooth, fit_smooth
-from causcf.split_treatment.models.trees import Trees, fit_boosted
+from causcf.split_treatment.models.trees import Boosted, Forest, fit_boosted
 from trainer import sequence_cnn
 
 _BLOCK = 16_384  # rows scored at a time
@@ -40,7 +40,7 @@ def fit_network(task: Task, sequences: int, steps: int) -> Network:
     return Network(sequences=sequences, steps=steps, weights=tuple(weights))
 
 
-Part = Smooth | Trees | Index | Network
+Part = Smooth | Boosted | Forest | Index | Network
 
 
 class Model(Stored, frozen=True):

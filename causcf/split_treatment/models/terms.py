@@ -132,7 +132,7 @@ def _best_step(gradient: np.ndarray, curvature: np.ndarray) -> tuple[float, int]
 
 
 def pair_scores(factors: np.ndarray, misfits: list[Misfit]) -> np.ndarray:
-    """[factors, factors]: each product's squared z-score, in the baseline or the effect, whichever is larger."""
+    """[factors, factors]: each product's squared z-score, the larger of the baseline's and the effect's."""
     squares, best = factors * factors, np.zeros((factors.shape[1],) * 2)
     for misfit in misfits:
         gradient = (misfit.gradient / (misfit.gradient.std() + 1e-300)).astype(np.float32)[:, None]

@@ -1,6 +1,7 @@
-"""Boosted trees and forests, from LightGBM. With arms, the arm is one more column."""
+"""Boosted trees and forests, from LightGBM."""
 
 import functools
+import itertools
 from typing import Any, Literal
 
 import lightgbm
@@ -22,28 +23,41 @@ _COMMON = {
 _MOST_ROUNDS = 400
 _ROUNDS_A_CHECK = 5
 _PATIENCE = 3  # checks
-_FOREST_TREES = 40
+_FOREST_TREES = 30
 _ROWS_A_TREE = 40_000
 
 
-class Trees(Stored, frozen=True):
-    kind: Literal["trees"] = "trees"
-    text: str  # LightGBM's model format; empty if no tree helped
+class _Text(Stored, frozen=True):
+    texts: tuple[str, ...]  # in LightGBM's model format
+
+    @functools.cached_property
+    def _boosters(self) -> list[lightgbm.Booster]:
+        return [lightgbm.Booster(model_str=text) for text in self.texts]
+
+
+class Boosted(_Text, frozen=True):
+    """With arms, the arm is the last column. It has no text if no tree helped."""
+
+    kind: Literal["boosted"] = "boosted"
     start: float
     arms: bool
 
-    @functools.cached_property
-    def _booster(self) -> lightgbm.Booster:
-        return lightgbm.Booster(model_str=self.text)
-
     def scores(self, x: np.ndarray) -> np.ndarray:
         scores = np.full((len(x), 1 + self.arms), self.start)
-        for arm in range(1 + self.arms) if self.text else ():
+        for booster, arm in itertools.product(self._boosters, range(1 + self.arms)):
             columns = _with_arm(x, np.full(len(x), arm) if self.arms else None)
-            # A forest's raw score is the sum of its trees, not their mean.
-            is_raw = "\naverage_output\n" not in self.text[:500]
-            scores[:, arm] += self._booster.predict(columns, raw_score=is_raw, num_threads=1)
+            scores[:, arm] += booster.predict(columns, raw_score=True, num_threads=1)
         return scores
+
+
+class Forest(_Text, frozen=True):
+    """A forest for each arm. One that could choose would hardly ever split on a rare arm."""
+
+    kind: Literal["forest"] = "forest"
+    start: float
+
+    def scores(self, x: np.ndarray) -> np.ndarray:
+        return self.start + np.column_stack([booster.predict(x, num_threads=1) for booster in self._boosters])
 
 
 def _with_arm(x: np.ndarray, arm: np.ndarray | None) -> np.ndarray:
@@ -55,7 +69,7 @@ def _as_counts(weights: np.ndarray) -> np.ndarray:
     return weights * (effective_size(weights) / weights.sum())
 
 
-def fit_boosted(task: Task, leaves: int = 16, offset: np.ndarray | None = None) -> Trees:
+def fit_boosted(task: Task, leaves: int = 16, offset: np.ndarray | None = None) -> Boosted:
     """Stops when a sixth of the rows, kept aside, gains no more. `offset` holds scores to improve on."""
     start = 0.0 if offset is not None else to_score(np.average(task.target, weights=task.weights), task.link)
     begin = np.full(len(task.x), start) if offset is None else offset
@@ -92,27 +106,34 @@ def fit_boosted(task: Task, leaves: int = 16, offset: np.ndarray | None = None) 
             booster.update()
         losses.append(booster.eval_valid()[0][2])
     rounds = int(np.argmin(losses)) * _ROUNDS_A_CHECK
-    return Trees(
-        text=booster.model_to_string(rounds) if rounds else "", start=start, arms=task.arm is not None
-    )
+    texts = (booster.model_to_string(rounds),) if rounds else ()
+    return Boosted(texts=texts, start=start, arms=task.arm is not None)
 
 
-def fit_forest(task: Task, least_leaf: float = 5, leaves: int = 64) -> Trees:
-    start, weights = float(np.average(task.target, weights=task.weights)), _as_counts(task.weights)
-    share = min(0.5, max(_ROWS_A_TREE / len(weights), 0.15))
-    settings = _COMMON | {
-        "boosting": "rf",
-        "objective": "l2",
-        "num_leaves": leaves,
-        "bagging_freq": 1,
-        "bagging_fraction": share,
-        "feature_fraction_bynode": 0.6,
-        "min_data_in_leaf": 5,
-        "min_sum_hessian_in_leaf": max(least_leaf, share * weights.sum() / leaves / 4),
-        "seed": task.seed,
-    }
-    rows = lightgbm.Dataset(_with_arm(task.x, task.arm), task.target - start, weight=weights, params=settings)
-    booster = lightgbm.Booster(settings, rows)
-    for _ in range(_FOREST_TREES):
-        booster.update()
-    return Trees(text=booster.model_to_string(), start=start, arms=task.arm is not None)
+def fit_forest(task: Task, least_leaf: float = 5, leaves: int = 48) -> Forest:
+    start = float(np.average(task.target, weights=task.weights))
+
+    def grow(rows: np.ndarray | slice) -> str:
+        weights = _as_counts(task.weights[rows])
+        share = min(0.5, max(_ROWS_A_TREE / len(weights), 0.1))
+        settings = _COMMON | {
+            "boosting": "rf",
+            "objective": "l2",
+            "num_leaves": leaves,
+            "bagging_freq": 1,
+            "bagging_fraction": share,
+            "feature_fraction_bynode": 0.6,
+            "min_data_in_leaf": 5,
+            "min_sum_hessian_in_leaf": max(least_leaf, share * weights.sum() / leaves / 4),
+            "seed": task.seed,
+        }
+        booster = lightgbm.Booster(
+            settings,
+            lightgbm.Dataset(task.x[rows], task.target[rows] - start, weight=weights, params=settings),
+        )
+        for _ in range(_FOREST_TREES):
+            booster.update()
+        return booster.model_to_string()
+
+    arms = [slice(None)] if task.arm is None else [task.arm == 0, task.arm == 1]
+    return Forest(texts=tuple(map(grow, arms)), start=start)
