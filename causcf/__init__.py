@@ -1,5 +1,6 @@
 """Measure what recommendations cause, and rank by it. Each verb takes a job file's path, like its command."""
 
+from causcf.cluster import cancel, logs, status, submit
 from causcf.examples import demo, simulate
 from causcf.scoring import score
 from causcf.serving import serve
@@ -9,13 +10,17 @@ from causcf_core.errors import InputError, RunError
 __all__ = [
     "InputError",
     "RunError",
+    "cancel",
     "demo",
     "evaluate",
+    "logs",
     "prepare",
     "rdd",
     "run",
     "score",
     "serve",
     "simulate",
+    "status",
+    "submit",
     "train",
 ]

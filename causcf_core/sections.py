@@ -61,7 +61,7 @@ def load(kind: type[Settings], path: str | os.PathLike[str]) -> Settings:
         values = tomllib.loads(files.read_bytes(path).decode("utf-8-sig"))
     except FileNotFoundError:
         raise InputError(f"{path}: no such {name}.") from None
-    except (OSError, UnicodeDecodeError, tomllib.TOMLDecodeError, RecursionError) as error:
+    except (OSError, UnicodeError, tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path}: cannot be read as a TOML {name}: {error}") from None
     try:
         return kind.model_validate(values, context=os.path.dirname(path))
