@@ -108,14 +108,15 @@ def choose(race: Race, refits: Refits, average: Estimate, unit: float) -> Choice
     standing = sorted(
         (name for name in candidates if not reasons[name]), key=lambda name: candidates[name].effect_loss
     )
-    selected = standing[0] if standing else None
+    selected = (
+        ENSEMBLE if ENSEMBLE in standing else next((name for name in standing if name in survivors), None)
+    )
     # The luckiest of many beats the blend by a little even when it is worse, so it must win clearly.
     if (
         selected
-        and ENSEMBLE in standing
-        and z_score(judge.losses(effects[ENSEMBLE]) - judge.losses(effects[selected])) < _CLEAR_WIN
+        and z_score(judge.losses(effects[selected]) - judge.losses(effects[standing[0]])) > _CLEAR_WIN
     ):
-        selected = ENSEMBLE
+        selected = standing[0]
     listed = [
         one.model_copy(
             update={

@@ -91,7 +91,7 @@ def effect_trend(form: ReducedForm) -> float:
 
     Its square is the least Anderson-Rubin statistic of any constant effect, so a weak Z cannot inflate it.
     """
-    spread = np.sqrt(np.einsum("akak->a", form.covariance)) + 1e-300
+    spread = np.sqrt(np.einsum("akak->a", form.covariance) + (form.slopes**2).sum(axis=1)) + 1e-30
     angles = np.linspace(0, np.pi, 20_000, endpoint=False)
     mixes = np.column_stack([np.cos(angles), np.sin(angles)]) / spread
     moments = mixes @ form.slopes

@@ -77,6 +77,12 @@ def experiment(compliance, effect, size=30_000, seed=0):
     ("compliance", "effect", "verdict", "words"),
     [
         (lambda s: 0.4, lambda s: 1 + s, "confirmed", "Both"),
+        (
+            lambda s: np.where(s > 0.6, 0.1, 0.6),
+            lambda s: 2 + 2 * s,
+            "inconclusive",
+            "less for the top fifth",
+        ),
         (lambda s: 0.4, lambda s: 1 - s, "contradicted", "less for those"),
         (lambda s: 0.4, lambda s: 1, "inconclusive", "noise"),
         (lambda s: 0.3 + 0.25 * s, lambda s: 1, "inconclusive", "moving more of them"),
@@ -90,6 +96,18 @@ def test_verdicts(compliance, effect, verdict, words):
     checked = validation.validate(*experiment(compliance, effect))
     assert checked.verdict == verdict and words in " ".join(checked.reasons)
     assert all(cut.low.weak == (cut.low.f < 10) for cut in checked.cuts)
+
+
+@pytest.mark.parametrize(("slope", "verdict"), [(0, "inconclusive"), (0.5, "confirmed")])
+def test_an_experiment_on_the_proxy_itself(slope, verdict):
+    trial, score = experiment(lambda s: 0, lambda s: 0)
+    outcome = trial.outcome + trial.assigned * (3 + slope * score)
+    checked = validation.validate(
+        validation.Trial(trial.assigned, trial.assigned, outcome, trial.controls), score
+    )
+    assert checked.verdict == verdict and checked.proxy_trend == pytest.approx(
+        checked.intervention_trend, rel=0.05
+    )
 
 
 def test_each_side_of_a_split_gets_its_own_effect():

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from scipy import special
 
+import causcf
 from causcf import InputError
 from causcf.datasets import proxy_study
 from causcf.split_treatment import analysis, rank_people, split
@@ -255,3 +256,12 @@ def test_a_model_that_cannot_be_opened_says_why(tmp_path, text, words):
     (tmp_path / "out/model.json").write_text(text)
     with pytest.raises(InputError, match=words):
         rank_people(study, logs)
+
+
+def test_the_demo_shows_each_assumption_holding_and_broken(tmp_path):
+    rows = [line.split() for line in causcf.demo("split", tmp_path).splitlines()[-3:]]
+    (_, naive, estimated, true, sound, _), hidden, negative = rows
+    assert float(naive) > 2 * float(true) and float(estimated) == pytest.approx(float(true), abs=0.1)
+    assert float(sound) > 0.8 and float(hidden[4]) < 0 and float(negative[4]) < 0
+    assert [row[-1] for row in rows] == ["confirmed", "contradicted", "contradicted"]
+    assert (tmp_path / "out/report.html").exists()
