@@ -28,6 +28,7 @@ from sklearn.linear_model import LassoCV, LogisticRegressionCV, RidgeCV
 
 from causcf.datasets.proxy_study import Population, draw
 from causcf.split_treatment import split
+from causcf.split_treatment.crossfit import in_parallel
 
 SIMULATIONS = {
     "linear": Population(effect="linear"),
@@ -133,7 +134,8 @@ def econml(logs: pd.DataFrame) -> dict[str, np.ndarray]:
         ),
     }
     with warnings.catch_warnings(action="ignore"):
-        return {name: estimator.fit(y, a, X=x).effect(x).ravel() for name, estimator in estimators.items()}
+        effects = in_parallel(lambda one: one.fit(y, a, X=x).effect(x).ravel(), reversed(estimators.values()))
+    return dict(zip(estimators, reversed(effects), strict=True))
 
 
 def correlation(effects: np.ndarray | None, truth: np.ndarray) -> float:
@@ -167,7 +169,7 @@ def main() -> None:
         if name != "ihdp"
     }
     if options.ihdp:
-        data["ihdp"] = ihdp(options.ihdp, slice(-options.replications, None))
+        data = {"ihdp": ihdp(options.ihdp, slice(-options.replications, None))} | data
     start, rows = time.perf_counter(), {}
     for name, cases in data.items():
         rows[name] = compare(cases)

@@ -70,7 +70,7 @@ def _split_demo(folder: str) -> str:
     from causcf.split_treatment import split
 
     lines = [f"  {'Study':<22}{'Naive':>8}{'Estimated':>11}{'True':>8}{'Rank correlation':>18}  Experiment"]
-    summaries = []
+    summaries: list[str] = []
     for name, population in proxy_study.DEMOS.items():
         place = files.join(folder, name) if summaries else folder
         with _claim(place):

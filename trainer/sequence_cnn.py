@@ -53,7 +53,7 @@ def fit(
     order = random.permutation(len(outcome))
     aside, training = np.split(order, [min(len(order) // 6, _MOST_ASIDE)])
 
-    best, losses, step = flat, [], 0
+    best, losses, step = flat, list[float](), 0
     velocity, energy = np.zeros_like(flat), np.zeros_like(flat)
     while len(losses) < _MOST_CHECKS and (not losses or len(losses) - np.argmin(losses) <= _PATIENCE):
         for batch in random.choice(training, (min(_STEPS_A_CHECK, 1 + len(training) // _BATCH), _BATCH)):

@@ -137,13 +137,9 @@ def low_against_high(axes: Axes, cuts: Sequence[Cut]) -> Legend:
     bottom, top = min(view) - margin, max(view) + margin
     for x, group, effect, colour in groups:
         for low, high in group.interval:
-            axes.vlines(
-                x,
-                *np.clip([bottom if low is None else low, top if high is None else high], bottom, top),
-                colour,
-                linewidth=2,
-                alpha=0.4,
-            )
+            start, end = bottom if low is None else max(low, bottom), top if high is None else min(high, top)
+            if start < end:
+                axes.vlines(x, start, end, colour, linewidth=2, alpha=0.4)
         axes.plot(x, effect.value, "o", color=colour, markerfacecolor="white" if group.weak else colour)
     axes.set_ylim(bottom, top)
     return _by_cut(axes, cuts, "Effect of the proxy")

@@ -80,7 +80,7 @@ def rank_people(
 
 
 def _spare_inputs(path: str, study: Study, *others: str) -> None:
-    tables = [study.logs, *others, study.events and study.events.people]
+    tables = [study.logs, *others, study.events.people if study.events else None]
     tables += [study.experiment.path, study.experiment.events] if study.experiment else []
     for table in filter(None, tables):
         if f"{os.path.realpath(path)}/".startswith(f"{os.path.realpath(table)}/"):

@@ -79,7 +79,7 @@ def fit(study: Study, inputs: Inputs) -> Fitted:
     _refuse_copies(x, logs.outcome[rows], encoder, logs.source, study.outcome)
 
     progress.say(f"Modelling who uses the proxy: {int(logs.treated.sum()):,} of {len(table):,} people do.")
-    propensity = fit_propensity(x, treated, folds[rows], study.seed, count=fold_count(len(x), is_cheap=False))
+    propensity = fit_propensity(x, treated, folds[rows], study.seed, count=fold_count(len(x), "heavy"))
     overlap.require_overlap(x, treated, propensity.held_out, encoder, logs.source, study.proxy)
 
     progress.say("Fitting the candidates.")

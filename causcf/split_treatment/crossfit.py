@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
 import threadpoolctl
@@ -11,9 +11,12 @@ import threadpoolctl
 from causcf.split_treatment.models.base import Array, Stored
 from causcf.split_treatment.models.model import Model
 
-FOLDS = 10  # a learner with 5 or 2 merges them
+FOLDS = 40  # a learner with fewer merges them
 NEW = -1  # the fold of someone whom no model saw
 _MOST_THREADS = 4
+
+Cost = Literal["linear", "smooth", "heavy"]
+_FOLD_COUNTS = {"linear": (40, 20, 5), "smooth": (10, 5, 5), "heavy": (5, 5, 2)}  # small study to large
 
 Result = TypeVar("Result")
 
@@ -33,11 +36,9 @@ def single_threaded_libraries() -> threadpoolctl.threadpool_limits:
     return threadpoolctl.threadpool_limits(1, "blas")
 
 
-def fold_count(rows: int, is_cheap: bool) -> int:
+def fold_count(rows: int, cost: Cost) -> int:
     """More folds leave each model more of the data, and take longer."""
-    if is_cheap:
-        return FOLDS if rows <= 20_000 else 5
-    return 5 if rows <= 100_000 else 2
+    return _FOLD_COUNTS[cost][(rows > 20_000) + (rows > 100_000)]
 
 
 def deal_folds(treated: np.ndarray, random: np.random.Generator) -> np.ndarray:

@@ -118,7 +118,7 @@ def roster(
     log: Log,
     recipe: Recipe,
     start: datetime,
-    table: Table | None,
+    table: "Table | None",
     id_name: str,
     spelling: Spelling,
     **roles: str,

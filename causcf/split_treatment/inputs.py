@@ -52,13 +52,13 @@ def _unused(name: str, *taken: dict) -> str:
 
 
 def _from_rows(study: Study) -> Inputs:
-    common = study.id, people.columns_of(study), people.spelling_of(study)
-    roles = {"treated": study.proxy, "outcome": study.outcome}
-    logs = people.read_people(study.logs, "logs", *common, **roles)
-    trial = study.experiment
-    experiment = trial and people.read_people(
-        trial.path, "experiment", *common, **roles, assigned=trial.assignment
-    )
+    def read(location: str, table: str, **more: str) -> People:
+        columns, spelling = people.columns_of(study), people.spelling_of(study)
+        roles = {"treated": study.proxy, "outcome": study.outcome} | more
+        return people.read_people(location, table, study.id, columns, spelling, **roles)
+
+    logs, trial = read(study.logs, "logs"), study.experiment
+    experiment = read(trial.path, "experiment", assigned=trial.assignment) if trial else None
     sets = {
         label: Wanted(
             tuple(name for name in names if name not in study.sequences),

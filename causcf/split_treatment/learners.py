@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from causcf.split_treatment.crossfit import Cost
 from causcf.split_treatment.encoding import FeatureSet
 from causcf.split_treatment.models.base import Link, Task
 from causcf.split_treatment.models.index import fit_index
@@ -22,7 +23,7 @@ _LINKS: dict[Kind, Link] = {"binary": "logit", "non-negative": "log", "real": "i
 class Learner:
     fit: Callable[[Sample, FeatureSet, int], Model]
     of_outcome: bool  # whether it models both arms' outcomes, rather than the effect alone
-    is_cheap: bool = False  # then it gets more folds, and so more of the data in each
+    cost: Cost = "heavy"
     applies: Callable[[Kind, FeatureSet], bool] = lambda kind, features: True
 
 
@@ -87,18 +88,19 @@ def _not_negative(kind: Kind, _: FeatureSet) -> bool:
 
 
 LEARNERS = {
-    "iptw-linear": Learner(_fitting(_weighted, fit_linear), True, True),
-    "iptw-poisson": Learner(_fitting(_poisson, fit_linear), True, True, _not_negative),
+    "iptw-linear": Learner(_fitting(_weighted, fit_linear), True, "smooth"),
+    "iptw-poisson": Learner(_fitting(_poisson, fit_linear), True, "smooth", _not_negative),
     "iptw-boosted": Learner(_fitting(_weighted, fit_boosted), True),
     "iptw-forest": Learner(_fitting(_weighted, fit_forest), True),
     "iptw-cnn": Learner(_cnn, True, applies=lambda _, features: features.sequences > 0),
-    "outcome-smooth": Learner(_fitting(_plain, fit_hybrid), True, True),
-    "outcome-link": Learner(_fitting(_linked, fit_hybrid), True, True, _not_negative),
-    "outcome-index": Learner(_fitting(_plain, fit_index), True, True),
-    "dr-smooth": Learner(_fitting(_robust, lambda task: fit_hybrid(task, 4)), False, True),
+    "outcome-linear": Learner(_fitting(_plain, fit_linear), True, "linear"),
+    "outcome-smooth": Learner(_fitting(_plain, fit_hybrid), True, "smooth"),
+    "outcome-link": Learner(_fitting(_linked, fit_hybrid), True, "smooth", _not_negative),
+    "outcome-index": Learner(_fitting(_plain, fit_index), True, "smooth"),
+    "dr-smooth": Learner(_fitting(_robust, lambda task: fit_hybrid(task, 4)), False, "smooth"),
     "dr-forest": Learner(_fitting(_robust, lambda task: fit_forest(task, 20, 24)), False),
-    "r-linear": Learner(_fitting(_residual, fit_linear), False, True),
-    "r-smooth": Learner(_fitting(_residual, lambda task: fit_hybrid(task, 4)), False, True),
+    "r-linear": Learner(_fitting(_residual, fit_linear), False, "linear"),
+    "r-smooth": Learner(_fitting(_residual, lambda task: fit_hybrid(task, 4)), False, "smooth"),
     "r-boosted": Learner(_fitting(_residual, lambda task: fit_boosted(task, 5)), False),
     UNADJUSTED: Learner(_fitting(_as_if_random, fit_linear), False),
 }

@@ -4,6 +4,7 @@ import contextlib
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -17,7 +18,7 @@ from causcf_core.tables.columns import fold
 LEAST_IN_ARM = 20
 _LARGEST_OUTCOME = 1e30
 
-Table = str | pa.Table
+Table: TypeAlias = "str | pa.Table"
 
 
 @dataclass(frozen=True)

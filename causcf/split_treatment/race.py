@@ -108,7 +108,7 @@ def _cross_fit(
     entries: dict[str, Entry], sample: Sample, reference: np.ndarray, seed: int
 ) -> dict[str, Member]:
     counts = {
-        name: fold_count(len(sample.x), LEARNERS[entry.learner].is_cheap) for name, entry in entries.items()
+        name: fold_count(len(sample.x), LEARNERS[entry.learner].cost) for name, entry in entries.items()
     }
 
     def fit(job: tuple[str, int]) -> Fold:

@@ -159,7 +159,7 @@ def objections(candidate: Candidate, people_differ: bool, steadiest: float) -> l
             "ranking is mostly noise."
         )
     if candidate.gain_kept < min(_LEAST_GAIN_KEPT, steadiest - _GAIN_BELOW_BEST):
-        kept = np.mean([run.kept for run in candidate.confounding])
+        kept = float(np.mean([run.kept for run in candidate.confounding]))
         reasons.append(
             f"An added confounder reshuffles it: only {percent(kept)} of its top half stays there."
         )

@@ -24,6 +24,7 @@ LearnerName = Literal[
     "iptw-boosted",
     "iptw-forest",
     "iptw-cnn",
+    "outcome-linear",
     "outcome-smooth",
     "outcome-link",
     "outcome-index",

@@ -13,7 +13,7 @@ from causcf.split_treatment.models import terms
 from causcf.split_treatment.models.base import Array, Stored, Task, to_mean, to_score
 from causcf_core.statistics import adaptive_ridge
 
-_LINEAR, _BEND, _WIGGLE, _STEP, _LIKELY_PAIR, _OTHER_PAIR, _KERNEL = _FAMILIES = range(7)
+_LINEAR, _SPLINE, _STEP, _LIKELY_PAIR, _OTHER_PAIR, _KERNEL = _FAMILIES = range(6)
 _BLOCK = 4096  # rows summed in single precision at a time
 _KERNELS = (2, 0.9), (4, 1.6), (7, 3.0)  # columns at most, and width
 
@@ -87,13 +87,13 @@ class _Fit:
         """Returns each term's column, and the terms that may be multiplied."""
         x = self.task.x
         self.curves, passed = terms.find_curves(x, self._misfits(), self._strengths())
-        self.screened_out[[_BEND, _WIGGLE]] = passed / 2
-        self.screened_out[_STEP] = 20 * (passed + len(self.curves))
+        self.screened_out[_SPLINE] = passed / 2
+        self.screened_out[_STEP] = 10 * (passed + len(self.curves))  # each column had many places for one
         sources, factors, groups = list(range(x.shape[1])), list(range(x.shape[1])), []
         for curve in self.curves:
             width = curve.table.shape[1]
             parts = width - curve.has_step
-            groups += [(_BEND, min(parts, 2)), (_WIGGLE, max(parts - 2, 0)), (_STEP, int(curve.has_step))]
+            groups += [(_SPLINE, parts), (_STEP, int(curve.has_step))]
             factors += [len(sources)] * (parts > 0) + [len(sources) + parts] * curve.has_step
             sources += [curve.column] * width
         self._grow([curve.values(x) for curve in self.curves], groups, steps=2)
@@ -111,6 +111,7 @@ class _Fit:
         others = [pair for pair in found if pair not in likely]
         self.pairs = (*likely, *others)
         self.screened_out[_OTHER_PAIR] = len(factors) * (len(factors) - 1) / 2 - len(self.pairs)
+        self.screened_out[[_LIKELY_PAIR, _KERNEL]] = 2
 
         by_column = np.bincount(column_of, strengths)
         for pair, score in found.items():
@@ -119,7 +120,8 @@ class _Fit:
         widths = {min(size, len(active)): width for size, width in reversed(_KERNELS) if len(active) > 1}
         random = np.random.default_rng(self.task.seed)
         self.kernels = tuple(
-            terms.make_kernel(self.task.x, active[:size], width, random) for size, width in widths.items()
+            terms.make_kernel(additive, column_of, active[:size], width, random)
+            for size, width in widths.items()
         )
         groups = [(_LIKELY_PAIR, 1)] * len(likely) + [(_OTHER_PAIR, 1)] * len(others)
         groups += [(_KERNEL, kernel.rotation.shape[1]) for kernel in self.kernels]

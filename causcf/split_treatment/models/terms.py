@@ -3,14 +3,17 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import special
 
 from causcf.split_treatment.models.base import Array, Stored
 
 GRID = 256
 _SPLINE_PARTS = 8
 _MOST_CURVES = 12
+_STEP_WIDTHS = 0.12, 0.3  # in the column's standard deviations
+_SHARP_HANDICAP = 3
 _MOST_PAIRS = 12
-_CENTRES = 40
+_COMPONENTS = 28  # of a kernel
 
 
 @dataclass(frozen=True)
@@ -35,15 +38,19 @@ class Curve(Stored, frozen=True):
 
 
 class Kernel(Stored, frozen=True):
-    """A Gaussian kernel over a few columns, through its leading components (Nyström)."""
+    """What a Gaussian kernel over a few columns adds to their own lines and curves (Nyström)."""
 
     columns: tuple[int, ...]
     width: float
     centres: Array
-    rotation: Array
+    own_terms: tuple[int, ...]  # those columns' places among the additive terms
+    rotation: Array  # [centres and then own terms, components]
+    means: Array
 
-    def values(self, x: np.ndarray) -> np.ndarray:
-        return _bumps(x[:, self.columns], self.centres, self.width) @ self.rotation.astype(np.float32)
+    def values(self, additive: np.ndarray) -> np.ndarray:
+        bumps = _bumps(additive.take(self.columns, axis=1), self.centres, self.width)
+        inputs = np.hstack([bumps, additive.take(self.own_terms, axis=1)])
+        return inputs @ self.rotation.astype(np.float32) - self.means.astype(np.float32)
 
 
 def _cells(column: np.ndarray, low: float, high: float) -> np.ndarray:
@@ -87,11 +94,10 @@ def find_curves(x: np.ndarray, misfits: list[Misfit], strength: np.ndarray) -> t
     for merit, column, low, high, counts, table, sums in sorted(found, key=lambda one: -one[0])[
         :_MOST_CURVES
     ]:
-        if merit > 8:
-            jump, cell = max(_best_step(gradient, curvature) for gradient, curvature in sums)
-            if has_step := jump > 9:
-                step = 2.0 * (np.arange(GRID) > cell)
-                table = np.column_stack([table, step - counts @ step / counts.sum()])
+        if merit > 11:
+            jump, step = _best_step(counts, sums)
+            if has_step := jump > 7:
+                table = np.column_stack([table, step])
             curves.append(Curve(column=column, low=low, high=high, table=table, has_step=has_step))
     return curves, len(found) - len(curves)
 
@@ -117,18 +123,28 @@ def _spline(counts: np.ndarray) -> np.ndarray:
     sizes, directions = np.linalg.eigh((hinges.T * shares) @ hinges)
     sizes, directions = sizes[::-1][:_SPLINE_PARTS], directions[:, ::-1][:, :_SPLINE_PARTS]
     kept = sizes > 1e-7 * max(sizes[0], 1)
-    return hinges @ directions[:, kept] / np.sqrt(sizes[kept]) * (sizes[kept] / max(sizes[0], 1e-9)) ** 0.3
+    return hinges @ directions[:, kept] / np.sqrt(sizes[kept]) * (sizes[kept] / max(sizes[0], 1e-9)) ** 0.4
 
 
-def _best_step(gradient: np.ndarray, curvature: np.ndarray) -> tuple[float, int]:
-    """The squared z-score of the best jump beside a line, and the last cell before it."""
-    line = _line(curvature)
-    along = (line * curvature[:, None]).cumsum(axis=0)
-    below = curvature.cumsum()
-    score = gradient.cumsum() - along @ (gradient @ line)
-    merit = score**2 / (below - (along**2).sum(axis=1) + 1e-4 * below[-1])
-    merit[(below < 0.01 * below[-1]) | (below > 0.99 * below[-1])] = 0
-    return float(merit.max()), int(merit.argmax())
+def _best_step(counts: np.ndarray, sums: list[tuple[np.ndarray, np.ndarray]]) -> tuple[float, np.ndarray]:
+    """The squared z-score of the best rise beside a line, sharp or gradual, and its values on the grid."""
+    below, grid = counts.cumsum() / counts.sum(), np.arange(GRID)
+    cuts = np.flatnonzero((below > 0.01) & (below < 0.99) & (counts > 0))
+    if not len(cuts):
+        return 0.0, grid
+    spread = np.sqrt(np.cov(grid, fweights=counts))
+    shapes = [
+        grid[:, None] > cuts,
+        *(special.expit((grid[:, None] - cuts[::4]) / (width * spread)) for width in _STEP_WIDTHS),
+    ]
+    steps, merits = 2.0 * np.hstack(shapes), []
+    for gradient, curvature in sums:
+        rises = _less_line(steps, curvature)
+        merits.append((gradient @ rises) ** 2 / (curvature @ rises**2 + 1e-3 * curvature.sum()))
+    # There are more sharp steps to be lucky with, and a wrong one ranks worse than a wrong gradual one.
+    merit = np.max(merits, axis=0) - _SHARP_HANDICAP * (np.arange(steps.shape[1]) < len(cuts))
+    step = steps[:, merit.argmax()]
+    return float(merit.max()), step - counts @ step / counts.sum()
 
 
 def pair_scores(factors: np.ndarray, misfits: list[Misfit]) -> np.ndarray:
@@ -147,13 +163,28 @@ def best_pairs(scores: np.ndarray) -> list[tuple[int, int]]:
     return list(zip(first[order].tolist(), second[order].tolist(), strict=True))
 
 
-def make_kernel(x: np.ndarray, columns: list[int], width: float, random: np.random.Generator) -> Kernel:
-    points = x[random.choice(len(x), min(len(x), 1000), replace=False)][:, columns].clip(-4, 4)
-    centres = np.unique(points[: 2 * _CENTRES], axis=0)
+def make_kernel(
+    additive: np.ndarray, sources: np.ndarray, columns: list[int], width: float, random: np.random.Generator
+) -> Kernel:
+    """`sources` gives each additive term's column. Left in, their part would be fitted twice, and noisily."""
+    rows = additive[random.choice(len(additive), min(len(additive), 1500), replace=False)]
+    points, own_terms = rows[:, columns].clip(-4, 4), np.flatnonzero(np.isin(sources, columns))
+    centres = np.unique(points[: 2 * _COMPONENTS], axis=0)
     sizes, directions = np.linalg.eigh(_bumps(centres, centres, width).astype(np.float64))
     kept = sizes > 1e-4 * sizes[-1]
     whitening = directions[:, kept] / np.sqrt(sizes[kept])
-    features = _bumps(points, centres, width) @ whitening
-    features -= features.mean(axis=0)
-    leading = np.linalg.eigh(features.T @ features)[1][:, -_CENTRES:]
-    return Kernel(columns=tuple(columns), width=width, centres=centres, rotation=whitening @ leading)
+
+    features, own = _bumps(points, centres, width) @ whitening, rows[:, own_terms].astype(np.float64)
+    centred = own - own.mean(axis=0)
+    explained = np.linalg.solve(centred.T @ centred + 0.1 * np.eye(len(own_terms)), centred.T @ features)
+    features -= own @ explained
+    means = features.mean(axis=0)
+    leading = np.linalg.eigh((features - means).T @ (features - means))[1][:, -_COMPONENTS:]
+    return Kernel(
+        columns=tuple(columns),
+        width=width,
+        centres=centres,
+        own_terms=tuple(own_terms.tolist()),
+        rotation=np.vstack([whitening, -explained]) @ leading,
+        means=means @ leading,
+    )
