@@ -101,7 +101,7 @@ def econml(logs: pd.DataFrame) -> dict[str, np.ndarray]:
     def choice() -> lightgbm.LGBMClassifier | LogisticRegressionCV:
         if len(x) > 2000:
             return lightgbm.LGBMClassifier(n_estimators=100, num_leaves=8, **trees)
-        return LogisticRegressionCV(5, scoring="neg_log_loss")
+        return LogisticRegressionCV(Cs=5, scoring="neg_log_loss")
 
     def dml() -> dict:
         return {

@@ -15,6 +15,7 @@ from collections.abc import Callable
 
 import dowhy
 import lightgbm
+import networkx
 import numpy as np
 import pandas as pd
 
@@ -27,6 +28,8 @@ from causcf.split_treatment.study import Study
 from causcf_core.sections import load
 
 TARGET = 2
+
+networkx.algorithms.d_separated = networkx.is_d_separator  # DoWhy 0.12 calls it by its former name
 
 
 def timed(work: Callable[[], object]) -> np.ndarray:

@@ -44,7 +44,7 @@ PAPER_SIZE = Population(
     nudged_share=0.661,
 )
 
-_DEMO = Population(people=5000, experiment=15_000, messy=True, nudge=0.5)
+_DEMO = Population(people=5000, experiment=60_000, messy=True, nudge=0.5)
 DEMOS = {
     "assumptions-hold": _DEMO,
     "hidden-confounder": _DEMO.model_copy(update={"hidden": 2.0}),
