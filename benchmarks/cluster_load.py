@@ -1,6 +1,6 @@
 """8 workers and 3 servers against 1 and 1: the held-out loss, and what each pair costs the servers.
 
-    python benchmarks/cluster_load.py [MODEL]
+    python benchmarks/cluster_load.py [MODEL [BATCH_PAIRS]]
 
 The feed has the paper's widths. Bytes are all that cross the cluster's private loopback, and CPU time is from
 /proc, both over every epoch but the first, validation and checkpoints included. It needs about 12 GB. Exits 1
@@ -23,7 +23,7 @@ from causcf_core.settings import load_job
 sys.path.append(str(Path(__file__).parents[1]))
 from tests.deploy.processes import roles_of
 
-EPOCHS, BATCH_PAIRS = 6, 65_536
+EPOCHS = 6
 
 
 def counters(job):
@@ -65,13 +65,12 @@ def measure(job, model, workers, ps):
     }
 
 
-def main(model="causcf-paper"):
+def main(model="causcf", batch_pairs=None):
     with tempfile.TemporaryDirectory() as folder:
         job = simulate(folder, PAPER_WIDTHS)
         with open(job, "a") as settings:
-            settings.write(
-                f"\n[train]\nepochs = {EPOCHS}\npatience = {EPOCHS}\nbatch_pairs = {BATCH_PAIRS}\n"
-            )
+            settings.write(f"\n[train]\nepochs = {EPOCHS}\npatience = {EPOCHS}\n")
+            settings.write(f"batch_pairs = {batch_pairs}\n" if batch_pairs else "")
         held_out = causcf.prepare(job).shards_of(["validation"])
         results = {f"{workers} + {ps}": measure(job, model, workers, ps) for workers, ps in ((1, 1), (8, 3))}
     rate = sum(shard.purchased for shard in held_out) / sum(shard.pairs for shard in held_out)

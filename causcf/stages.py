@@ -82,14 +82,14 @@ def train(
 
         return play_role(settings, restart)
 
-    with claim(settings, restart):
-        if not local_cluster:
+    if not local_cluster:
+        with claim(settings, restart):
             return _train_alone(settings)
 
     from deploy.local import train_locally
 
     workers, ps = (1 if count is None else count for count in (workers, ps))
-    train_locally(os.fspath(job), settings, workers, ps, open_ports)
+    train_locally(os.fspath(job), settings, workers, ps, restart, open_ports)
     return exports.latest_export(settings, settings.train.model)
 
 
@@ -126,6 +126,8 @@ def run(
 ) -> "Metrics":
     """`prepare`, `train` and `evaluate`, less any stage whose inputs and settings have not changed."""
     settings = open_job(job)
+    if (placement := roles.read_placement()) and placement.task.type != "chief":
+        raise InputError("TF_CONFIG makes this process a worker or a server, so run `causcf train`.")
     if _records_are_current(settings):
         progress.say("The records are up to date.")
     else:

@@ -27,11 +27,12 @@ class Pulse:
     """Keeps greeting one task, until stopped."""
 
     def __init__(self, address: str) -> None:
+        self.address = address
         self.started = False  # whether it has ever answered
         self.gone = False  # whether its port has closed since then
         self._heard = time.monotonic()
         self._stopped = threading.Event()
-        threading.Thread(target=self._listen, args=[address], daemon=True).start()
+        threading.Thread(target=self._listen, daemon=True).start()
 
     @property
     def silence(self) -> float:
@@ -41,10 +42,10 @@ class Pulse:
     def stop(self) -> None:
         self._stopped.set()
 
-    def _listen(self, address: str) -> None:
+    def _listen(self) -> None:
         while not self._stopped.is_set():
             try:
-                greet(address)
+                greet(self.address)
                 self._heard, self.started, self.gone = time.monotonic(), True, False
             except OSError as error:
                 self.gone = self.started and isinstance(error, ConnectionRefusedError)

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import itertools
 import time
 import uuid
 from collections.abc import Iterator
@@ -15,16 +16,23 @@ _RENEWALS_PER_LEASE = 12
 
 
 @contextlib.contextmanager
-def hold(folder: str, name: str, shared: bool = False) -> Iterator[None]:
+def hold(folder: str, name: str, shared: bool = False, wait: float = 0) -> Iterator[None]:
     """Readers share a lock and a writer has it alone. It comes free however the process ends."""
     lock = _lock_file if files.is_local(folder) else _lease
+    deadline, taken = time.monotonic() + wait, f"Another run is using the {name} in {folder}."
     with contextlib.ExitStack() as stack:
-        try:
-            stack.enter_context(lock(files.join(folder, f".{name}.lock"), shared))
-        except BlockingIOError:
-            raise InputError(f"Another run is using the {name} in {folder}. Wait for it to end.") from None
-        except OSError as error:
-            raise InputError(f"Cannot write to {folder}: {error}") from None
+        for attempt in itertools.count():
+            try:
+                stack.enter_context(lock(files.join(folder, f".{name}.lock"), shared))
+                break
+            except BlockingIOError:
+                if time.monotonic() >= deadline:
+                    raise InputError(f"{taken} Wait for it to end.") from None
+                if not attempt:
+                    progress.say(f"{taken} Waiting up to {wait:g} s.")
+                time.sleep(1)
+            except OSError as error:
+                raise InputError(f"Cannot write to {folder}: {error}") from None
         yield
 
 

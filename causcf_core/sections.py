@@ -54,8 +54,8 @@ class Section(pydantic.BaseModel, frozen=True, allow_inf_nan=False):
 Settings = TypeVar("Settings", bound=Section)
 
 
-def load(kind: type[Settings], path: str | os.PathLike[str]) -> Settings:
-    """Reads a TOML file. Its relative paths come back absolute."""
+def load(kind: type[Settings], path: str | os.PathLike[str], folder: str | None = None) -> Settings:
+    """Reads a TOML file. Paths that are relative to it, or to `folder` for a copy, come back absolute."""
     path, name = os.fspath(path), f"{kind.__name__.lower()} file"
     try:
         values = tomllib.loads(files.read_bytes(path).decode("utf-8-sig"))
@@ -64,7 +64,7 @@ def load(kind: type[Settings], path: str | os.PathLike[str]) -> Settings:
     except (OSError, UnicodeError, tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path}: cannot be read as a TOML {name}: {error}") from None
     try:
-        return kind.model_validate(values, context=os.path.dirname(path))
+        return kind.model_validate(values, context=folder or os.path.dirname(path))
     except pydantic.ValidationError as error:
         raise InputError(explain(error, path)) from None
 

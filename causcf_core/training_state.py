@@ -99,16 +99,16 @@ def read_state(job: Job, manifest: Manifest) -> TrainingState:
 
 
 @contextlib.contextmanager
-def claim(job: Job, restart: bool = False) -> Iterator[None]:
+def claim(job: Job, restart: bool = False, wait: float = 0) -> Iterator[None]:
     """Keeps other runs off the model and its records, and finds what is wrong without TensorFlow."""
-    with locks.hold(job.output, "records", shared=True):
+    with locks.hold(job.output, "records", shared=True, wait=wait):
         manifest = read_whole_manifest(job.records)
         if not any(shard.purchased for shard in manifest.shards_of(["train"])):
             raise InputError(
                 f"No pair to train on, before {manifest.test_from:%Y-%m-%d %H:%M}, was purchased. "
                 "Check that the purchase log covers those days, or set a later logs.test_from."
             )
-        with locks.hold(job.model_folder(job.train.model), "model"):
+        with locks.hold(job.model_folder(job.train.model), "model", wait=wait):
             if restart:
                 clear_state(job)
             read_state(job, manifest)

@@ -14,14 +14,16 @@ from causcf_core import files, progress
 from causcf_core.errors import InputError, RunError, exit_code, raise_for_code
 from causcf_core.liveness import Pulse
 from causcf_core.runs import RUN_ID, Run
-from causcf_core.settings import Job, load_job
+from causcf_core.sections import load
+from causcf_core.settings import Job
+from causcf_core.training_state import claim
 from deploy import namespace
 
 MAX_TASKS = 64
 _PORTS = range(20_000, 30_000)
 
 
-def train_locally(job_file: str, job: Job, workers: int, ps: int, open_ports: bool) -> None:
+def train_locally(job_file: str, job: Job, workers: int, ps: int, restart: bool, open_ports: bool) -> None:
     """Runs a chief, workers and servers until the run ends. Only the chief writes to the terminal."""
     if min(workers, ps) < 1 or workers + ps > MAX_TASKS:
         raise InputError(
@@ -29,13 +31,17 @@ def train_locally(job_file: str, job: Job, workers: int, ps: int, open_ports: bo
         )
     if not open_ports:
         namespace.require("Omit --workers and --ps", job.output)
-    progress.say(f"Starting a local cluster: {workers} worker(s), {ps} parameter server(s).")
-    name = uuid.uuid4().hex
-    command = namespace.python(__name__, job_file, job.train.model, name, str(workers), str(ps))
-    try:
-        code = namespace.run(command, private=not namespace.obstacle(job.output))
-    finally:
-        files.remove(Run(job, name).folder)
+    name, folder = uuid.uuid4().hex, files.parent(job_file) or "."
+    run_folder = Run(job, name).folder
+    with claim(job, restart):  # here, so that it holds while the chief starts again
+        progress.say(f"Starting a local cluster: {workers} worker(s), {ps} parameter server(s).")
+        try:
+            # A task that starts again must not read later edits.
+            files.write_atomic(copy := files.join(run_folder, "job.toml"), files.read_bytes(job_file))
+            command = namespace.python(__name__, copy, folder, job.train.model, name, str(workers), str(ps))
+            code = namespace.run(command, private=not namespace.obstacle(job.output))
+        finally:
+            files.remove(run_folder)
     raise_for_code(code, f"The local cluster stopped; see above, and the logs in {_log_folder(job)}.")
 
 
@@ -53,6 +59,10 @@ class _Task:
         self._log = os.path.join(_log_folder(job), f"{role}-{index}.log")
         self._start()
 
+    @property
+    def started(self) -> bool:
+        return self._pulse.started or self.restarts > 0
+
     def trouble(self) -> str | None:
         """What has become of it, unless it is running."""
         if (code := self.process.poll()) is not None:
@@ -63,10 +73,13 @@ class _Task:
             return f"has not answered for {limit.total_seconds():g} s"
         return None
 
-    def restart(self) -> None:
+    def stop(self) -> None:
         self._pulse.stop()
         self.process.kill()
         self.process.wait()
+
+    def restart(self) -> None:
+        self.stop()
         self.restarts += 1
         self._start()
 
@@ -81,15 +94,15 @@ class _Task:
         self._pulse = Pulse(self._address)
 
 
-def _supervise(job_file: str, model: str, name: str, workers: int, ps: int) -> None:
-    job = load_job(job_file).with_model(model)
+def _supervise(job_file: str, folder: str, model: str, name: str, workers: int, ps: int) -> None:
+    job = load(Job, job_file, folder).with_model(model)
     run = Run(job, name)
     os.environ[RUN_ID] = name
     files.make_folder(_log_folder(job))
     ports = iter(_free_ports(1 + workers + ps))
     sizes = {"chief": 1, "worker": workers, "ps": ps}
     cluster = {role: [f"127.0.0.1:{next(ports)}" for _ in range(size)] for role, size in sizes.items()}
-    command = namespace.python("trainer.task", job_file, "--model", model)
+    command = namespace.python("trainer.task", job_file, "--model", model, f"--launched-from={folder}")
     tasks = [_Task(job, command, cluster, role, index) for role in sizes for index in range(sizes[role])]
     chief = tasks[0]
 
@@ -104,12 +117,17 @@ def _supervise(job_file: str, model: str, name: str, workers: int, ps: int) -> N
         for task, trouble in troubles.items():
             # Every lost server takes the chief with it.
             excused = sum(other.restarts for other in tasks if other.role == "ps") if task is chief else 0
-            if task.restarts >= job.cluster.restarts + excused:
-                raise RunError(
-                    f"{task.name} {trouble}, after {task.restarts} restart(s). Run again to resume."
-                )
-            progress.say(f"{task.name} {trouble}. Restarting it.")
-            task.restart()
+            if task.restarts < job.cluster.restarts + excused:
+                progress.say(f"{task.name} {trouble}. Restarting it.")
+                task.restart()
+                continue
+            spent = f"{task.name} {trouble}, after {task.restarts} restart(s)."
+            # The first start waits for every worker.
+            if task.role != "worker" or not chief.started or sum(t.role == "worker" for t in tasks) == 1:
+                raise RunError(f"{spent} Run again to resume.")
+            progress.say(f"{spent} Going on without it.")
+            task.stop()
+            tasks.remove(task)
         time.sleep(0.1)
 
 
@@ -125,5 +143,5 @@ def _free_ports(count: int) -> list[int]:
 
 
 if __name__ == "__main__":
-    job_file, model, name, workers, ps = sys.argv[1:]
-    sys.exit(exit_code(lambda: _supervise(job_file, model, name, int(workers), int(ps))))
+    job_file, folder, model, name, workers, ps = sys.argv[1:]
+    sys.exit(exit_code(lambda: _supervise(job_file, folder, model, name, int(workers), int(ps))))

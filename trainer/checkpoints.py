@@ -6,6 +6,7 @@ import uuid
 import tensorflow as tf
 
 from causcf_core import files
+from causcf_core.errors import InputError
 from causcf_core.settings import Job
 from causcf_core.training_state import TrainingState, checkpoint_folder, write_state
 from trainer.models.base import EffectModel
@@ -40,5 +41,9 @@ class Checkpoints:
         self._due = time.monotonic() + _TRAINING_PER_SAVE * (time.monotonic() - started)
 
     def restore(self, name: str) -> None:
+        if not files.exists(files.join(self._folder, name, "weights.index")):
+            raise InputError(
+                f"The checkpoint in {self._folder} is incomplete. Pass --restart to train afresh."
+            )
         status = self._checkpoint.read(files.join(self._folder, name, "weights"))
         status.expect_partial().assert_existing_objects_matched()

@@ -23,7 +23,7 @@ def name_some(tasks: Sequence[str]) -> str:
 
 class Watchdog:
     def __init__(self, placement: Placement, settings: Cluster) -> None:
-        self._settings = settings
+        self._settings, self._silence_timeout = settings, settings.silence_timeout.total_seconds()
         self._servers, self._workers = (
             {f"{role} {index} at {address}": Pulse(address) for index, address in enumerate(addresses)}
             for role in ("ps", "worker")
@@ -32,12 +32,19 @@ class Watchdog:
         self._lost_workers: set[str] = set()
         self._progressed = time.monotonic()
 
-    def await_tasks(self) -> None:
-        started = noticed = time.monotonic()
-        timeout = self._settings.start_timeout.total_seconds()
+    def await_tasks(self, all_workers: bool) -> list[str]:
+        """Returns the addresses of the workers that are there. A run under way can do without some."""
+        started = noticed = enough_since = time.monotonic()
+        timeout, grace = self._settings.start_timeout.total_seconds(), 2 * self._silence_timeout
         pulses = self._servers | self._workers
         while absent := [task for task, pulse in pulses.items() if not pulse.started or self._lost(pulse)]:
-            if (now := time.monotonic()) - started > timeout:
+            now = time.monotonic()
+            if all_workers or not set(absent) < self._workers.keys():
+                enough_since = now
+            elif now - enough_since > grace or now - started > timeout:
+                progress.say(f"Going on without {name_some(absent)}.")
+                break
+            if now - started > timeout:
                 raise RunError(
                     f"No answer within {timeout:g} s from {name_some(absent)}. Start every task that "
                     "TF_CONFIG lists, or raise cluster.start_timeout."
@@ -46,6 +53,9 @@ class Watchdog:
                 progress.say(f"Waiting for {name_some(absent)}.")
                 noticed = now
             time.sleep(0.1)
+        for task in absent:
+            self._workers.pop(task).stop()
+        return [pulse.address for pulse in self._workers.values()]
 
     @contextlib.contextmanager
     def watch(self) -> Iterator[None]:
@@ -63,12 +73,12 @@ class Watchdog:
         self._progressed = time.monotonic()
 
     def _lost(self, pulse: Pulse) -> bool:
-        return pulse.gone or pulse.silence > self._settings.silence_timeout.total_seconds()
+        return pulse.gone or pulse.silence > self._silence_timeout
 
     def _check(self) -> None:
         timeout = self._settings.progress_timeout.total_seconds()
         # This fires even if a blocked call keeps Python's lock, and with it this thread, from running.
-        faulthandler.dump_traceback_later(timeout + 1, exit=True)
+        faulthandler.dump_traceback_later(timeout + 1, file=2, exit=True)
         if lost := [task for task, pulse in self._servers.items() if self._lost(pulse)]:
             abort(Interruption(f"Lost {name_some(lost)}."))
 

@@ -1,15 +1,36 @@
 """What one task of a submission has printed."""
 
+import itertools
+import time
+
+from causcf_core import progress
 from causcf_core.errors import InputError, RunError, suggest
 from causcf_core.settings import Job
+from deploy.kubernetes.job_file import start_timeout
 from deploy.kubernetes.kubectl import Kubectl
 from deploy.kubernetes.names import INDEX, ROLE, label, name_of
-from deploy.kubernetes.status import find
+from deploy.kubernetes.status import find, state_of
 
 
 def read_logs(job: Job, role: str | None, index: int, previous: bool, tail: int | None, follow: bool) -> str:
     if tail is not None and tail < 0:
         raise InputError(f"--tail is a number of lines, not {tail}.")
+    deadline = time.monotonic() + start_timeout(job).total_seconds()
+    for attempt in itertools.count():
+        if (text := _try_reading(job, role, index, previous, tail, follow)) is not None:
+            break
+        if time.monotonic() > deadline:
+            raise RunError("The pod has still not started. `causcf status` says what it waits for.")
+        if not attempt:
+            progress.say("Waiting for the pod to start.")
+        time.sleep(2)
+    return text
+
+
+def _try_reading(
+    job: Job, role: str | None, index: int, previous: bool, tail: int | None, follow: bool
+) -> str | None:
+    """None if there will be something to follow."""
     kubectl = Kubectl(job.cluster)
     jobs, pods = find(kubectl, name_of(job))
     if not jobs:
@@ -26,6 +47,8 @@ def read_logs(job: Job, role: str | None, index: int, previous: bool, tail: int 
         for pod in pods
         if (label(pod, ROLE), label(pod, INDEX)) == (role, str(index)) and pod["status"]["phase"] != "Pending"
     ]
+    if not started and follow and state_of(jobs, pods) in ("pending", "running"):
+        return None
     if not started:
         raise RunError(f"{role} {index} has not started. `causcf status` says what it waits for.")
     if previous and len(started) < 2:

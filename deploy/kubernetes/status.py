@@ -72,7 +72,7 @@ def state_of(jobs: dict[str, Object], pods: list[Object]) -> State:
     attempts = [pod for pod in pods if label(pod, ROLE) == leader]
     if any(pod["status"]["phase"] == "Running" for pod in attempts):
         return "running"
-    # Once the servers have gone, Kubernetes' further retries of the chief can only repeat its message.
+    # Once the servers have gone, Kubernetes' next try of the chief can only repeat its message.
     return "failed" if "ps" in jobs and ending(jobs["ps"]) and _exit_code(attempts) == 1 else "pending"
 
 

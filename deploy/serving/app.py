@@ -19,6 +19,8 @@ Receive = Callable[[], Awaitable[Any]]
 Send = Callable[[Any], Awaitable[None]]
 Answer = Callable[[str, str, bytes], bytes]  # from the method, the path and the body
 
+MAX_HELD_BYTES = 16 * MAX_BODY_BYTES  # of all requests in flight
+BODY_SECONDS = 120
 _LARGE_BODY_BYTES = 2**16
 _LINGER_SECONDS = 5
 # No web page can have one of these as its own name and point it at this machine.
@@ -29,16 +31,17 @@ class App:
     def __init__(self, answer: Answer, loopback_name: str | None) -> None:
         """On loopback, only requests addressed to that name, `localhost` or an IP address are answered."""
         self._answer, self._loopback_name = answer, loopback_name
-        # Large requests queue apart, so that small ones do not wait for them and memory stays bounded.
+        # Large requests queue apart, so that small ones do not wait for them.
         self._small = ThreadPoolExecutor(min(os.cpu_count() or 1, 8), "small-request")
         self._large = ThreadPoolExecutor(2, "large-request")
+        self._held_bytes = 0
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
-        headers, unread = dict(scope["headers"]), True
+        headers, unread, chunks = dict(scope["headers"]), True, list[bytes]()
         try:
             self._check_host(headers.get(b"host", b""))
             check_body_size(int(headers.get(b"content-length", 0)))
-            body, unread = await _read_body(receive), False
+            body, unread = await self._read_body(receive, chunks), False
             check_body_size(len(body))
             zipped = headers.get(b"content-encoding") == b"gzip"
             pool = self._large if zipped or len(body) > _LARGE_BODY_BYTES else self._small
@@ -48,6 +51,8 @@ class App:
             status, reply = _refuse(refusal)
         except asyncio.CancelledError:
             status, reply, unread = *_refuse(Refusal("The server is stopping.", 503)), False
+        finally:
+            self._held_bytes -= sum(map(len, chunks))
 
         fields = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(reply))]
         await send({"type": "http.response.start", "status": status, "headers": fields})
@@ -59,6 +64,23 @@ class App:
     def close(self) -> None:
         for pool in self._small, self._large:
             pool.shutdown(cancel_futures=True)
+
+    async def _read_body(self, receive: Receive, chunks: list[bytes]) -> bytes:
+        """Gives up as soon as a body that has more to come is too large, or too many are waiting."""
+        size = 0
+        try:
+            async with asyncio.timeout(BODY_SECONDS):
+                while (message := await receive())["type"] == "http.request":
+                    chunks.append(message["body"])
+                    self._held_bytes += len(message["body"])
+                    if not message["more_body"]:
+                        return b"".join(chunks)
+                    check_body_size(size := size + len(message["body"]))
+                    if size > _LARGE_BODY_BYTES and self._held_bytes > MAX_HELD_BYTES:
+                        raise Refusal("Too many large requests are waiting. Send this one again later.", 503)
+        except TimeoutError:
+            raise Refusal(f"The body did not arrive within {BODY_SECONDS} seconds.", 408) from None
+        raise Refusal("The body was cut short.")
 
     def _check_host(self, host: bytes) -> None:
         name = self._loopback_name
@@ -78,17 +100,6 @@ class App:
 
 def _refuse(refusal: Refusal) -> tuple[int, bytes]:
     return refusal.status, orjson.dumps({"error": str(refusal)})
-
-
-async def _read_body(receive: Receive) -> bytes:
-    """Gives up as soon as a body that has more to come is too large."""
-    chunks, size = [], 0
-    while (message := await receive())["type"] == "http.request":
-        chunks.append(message["body"])
-        if not message["more_body"]:
-            return b"".join(chunks)
-        check_body_size(size := size + len(message["body"]))
-    raise Refusal("The body was cut short.")
 
 
 async def _discard_body(receive: Receive) -> None:

@@ -20,11 +20,13 @@ def test_a_follower_outlasts_its_deadline_while_the_chief_lives(job):
         with run.lead():
             with run.beating():
                 time.sleep(2)
-            run.end(0, "export")
+            run.end(0, job.output)
 
     threading.Thread(target=lead).start()
-    assert Run(job, "a").follow().message == "export"
-    assert Run(job, "a").result() == "export"  # as for a task that starts late
+    assert Run(job, "a").follow().message == job.output
+    assert Run(job, "a").result() == job.output  # as for a task that starts late
+    with pytest.raises(InputError, match="new CAUSCF_RUN_ID"):
+        Run(job.with_model("other"), "a").result()
 
 
 def test_an_earlier_runs_ending_does_not_end_this_one(job):
@@ -50,9 +52,9 @@ def test_only_errors_that_a_restart_cannot_cure_end_the_run(job, error, code):
     run = Run(job, "a")
     with pytest.raises(type(error)), run.lead(), run.beating():
         raise error
-    assert Run(job, "a").status().code == code
+    assert Run(job, "a").status().code == code and Run(job, "a", unique=False).was_interrupted() == (not code)
     if code:
-        with pytest.raises(InputError if code == 2 else RunError, match=error.args[0]):
+        with pytest.raises(InputError, match=f"already ended.*{error.args[0]}"):
             run.result()
 
 

@@ -42,12 +42,19 @@ class Role:
 
 def workers_lost_for_good():
     chief, server = Role("chief", 0, workers=3), Role("ps", 0, workers=3)
-    survivor, killed, frozen = (Role("worker", index, workers=3) for index in range(3))
+    frozen, killed, survivor = (Role("worker", index, workers=3) for index in range(3))
     chief.says("Epoch 1:")
     killed.process.kill()
     chief.says("Epoch 2:")
     frozen.process.send_signal(signal.SIGSTOP)
-    chief.ends(0, "Lost worker 1 at 127.0.0.1:7003")
+    chief.says("Lost worker 1 at 127.0.0.1:7003")
+    chief.says("Epoch 4:")
+    chief.process.send_signal(signal.SIGINT)
+    chief.ends(130)
+
+    chief = Role("chief", 0, workers=3)
+    chief.says("Going on without worker 0 at 127.0.0.1:7002, worker 1")
+    chief.ends(0, "Resuming")
     for role in server, survivor:
         role.ends(0, "export/1")
 

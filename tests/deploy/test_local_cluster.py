@@ -61,6 +61,8 @@ def test_a_run_survives_each_role_being_killed_and_frozen(prepared, tmp_path):
             os.kill(victim, how)
             wait_for(lambda: roles_of(job).get(role, victim) != victim or run.poll() is not None)
 
+        wait_for_training()
+        job.write_text("an edit that the tasks must not read")
         harm("worker 0", signal.SIGSTOP)
         harm("worker 1", signal.SIGKILL)
         wait_for_training()
@@ -73,6 +75,7 @@ def test_a_run_survives_each_role_being_killed_and_frozen(prepared, tmp_path):
         harm("chief 0", signal.SIGSTOP)
         reached = len(TrainingState.model_validate_json(state.read_bytes()).epochs)
         assert run.wait(300) == 0, said()
+    prepared(settings)
     assert reached < EPOCHS and said().count("Resuming") == 5 and "Traceback" not in said(), said()
     assert said().count("Epoch 2:") <= 1 and not roles_of(job) and not state.parent.exists()
 

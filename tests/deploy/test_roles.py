@@ -18,12 +18,12 @@ def play(scenario, job):
 
 
 def test_workers_that_die_or_freeze_for_good_cost_no_restart_and_the_rest_exit(prepared, trained):
-    job = prepared("epochs = 4\npatience = 4")
+    job = prepared("epochs = 7\npatience = 7\n[cluster]\nsilence_timeout = '4s'")
     play("workers_lost_for_good", job)
     card, alone = (
         exports.read_card(exports.latest_export(load_job(path), "causcf")) for path in (job, trained)
     )
-    assert len(card.epochs) == 4 and len({epoch.pairs for epoch in card.epochs + alone.epochs}) == 1
+    assert len(card.epochs) == 7 and len({epoch.pairs for epoch in card.epochs + alone.epochs}) == 1
     assert card.epochs[2].validation_loss == pytest.approx(alone.epochs[2].validation_loss, rel=0.01)
 
 

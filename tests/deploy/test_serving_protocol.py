@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import causcf
 from causcf.serving import serve
+from deploy.serving import app
 from deploy.serving.refusals import MAX_BODY_BYTES, MAX_HEADER_BYTES, MAX_ROWS
 from tests.deploy.serving_client import Client, as_rows, shop_items, shop_users
 from tests.trainer.shop import ITEMS
@@ -287,3 +288,16 @@ def test_any_value_gets_two_results_or_a_refusal_that_names_it(client, name, val
         assert scores.shape == (2, 3) and np.isfinite(scores).all(axis=None)
     else:
         assert_refused((status, reply), name)
+
+
+def test_bodies_that_pile_up_or_stall_are_refused_and_their_room_is_freed(client, monkeypatch):
+    monkeypatch.setattr(app, "MAX_HELD_BYTES", 3 << 20)
+    monkeypatch.setattr(app, "BODY_SECONDS", 2)
+
+    def status_of_half_a_body(size):
+        with socket.create_connection((client.url.hostname, client.url.port), 30) as connection:
+            head = f"POST / HTTP/1.1\r\nHost: localhost\r\nContent-Length: {2 * size}\r\n\r\n"
+            connection.sendall(head.encode() + b" " * size)
+            return int(connection.recv(100).split()[1])
+
+    assert [status_of_half_a_body(size << 20) for size in (4, 2, 2)] == [503, 408, 408]
