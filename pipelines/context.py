@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from causcf_core.settings import Logs
+from causcf_core.log_settings import Logs
 from causcf_core.tables.pieces import describe_rejected, rejected_rows, shown
 from causcf_core.tables.times import MICROSECOND
 from causcf_core.tables.versions import ALWAYS, sort_versions

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from causcf_core.errors import InputError, suggest
-from causcf_core.settings import Logs, TableName
+from causcf_core.log_settings import Logs, TableName
 from causcf_core.tables import Source, open_log
 from causcf_core.tables.columns import find_header, fold, is_among
 from causcf_core.tables.formats import BATCH_CELLS

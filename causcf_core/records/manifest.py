@@ -10,11 +10,14 @@ import pydantic
 from causcf_core import files
 from causcf_core.errors import InputError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the latest that can be read; `Manifest.needed_version` is what gets written
 
 Split = Literal["train", "validation", "test"]
 SPLITS: tuple[Split, ...] = get_args(Split)
 TRAINING_DAYS: tuple[Split, ...] = ("train", "validation")
+
+Outcome = Literal["purchase", "quantity", "amount"]
+TWO_LEVELS = ("control", "treated")
 
 
 class NumberFeature(pydantic.BaseModel, frozen=True):
@@ -50,8 +53,10 @@ class Shard(pydantic.BaseModel, frozen=True):
     sessions: int
     users: int
     pairs: int
-    treated: int
+    treated: int  # pairs at any level above the control
     purchased: int
+    weight: float | None = None  # the sum of the pairs' weights, if they have any
+    amount: float | None = None  # the weighted sum of their amounts, if they have any
 
 
 class Counts(pydantic.BaseModel, frozen=True):
@@ -80,7 +85,7 @@ class Buying(pydantic.BaseModel, frozen=True):
 
 
 class Manifest(pydantic.BaseModel, frozen=True):
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     fingerprint: str  # of the input files and the [logs] settings
     shards: tuple[Shard, ...]
     items: str  # the table of item versions, relative to the records folder
@@ -94,6 +99,16 @@ class Manifest(pydantic.BaseModel, frozen=True):
     counts: Counts
     with_leave_row: Buying = Buying()
     without_leave_row: Buying = Buying()  # left out of the records; kept to test that they are alike
+    levels: tuple[str, ...] = TWO_LEVELS  # the treatments; the first is the control
+    outcome: Outcome = "purchase"  # unless it is "purchase", pairs have an `amount` in these units
+    weighted: bool = False  # whether pairs have a `weight`, because the controls are a sample
+    history_days: int | None = None  # how far the behaviour features look back, if there are any
+
+    @property
+    def needed_version(self) -> int:
+        """The oldest format whose readers would not misread these records."""
+        plain = self.levels == TWO_LEVELS and self.outcome == "purchase"
+        return 1 if plain and not self.weighted and not self.history_days else 2
 
     def shards_of(self, splits: Iterable[Split]) -> list[Shard]:
         wanted = set(splits)
@@ -105,7 +120,8 @@ def manifest_path(records: str) -> str:
 
 
 def write_manifest(records: str, manifest: Manifest) -> None:
-    files.write_atomic(manifest_path(records), manifest.model_dump_json(indent=1))
+    versioned = manifest.model_copy(update={"format_version": manifest.needed_version})
+    files.write_atomic(manifest_path(records), versioned.model_dump_json(indent=1))
 
 
 def read_manifest(records: str) -> Manifest:

@@ -20,11 +20,13 @@ class Sessions:
 
     # One value a pair.
     item_row: np.ndarray  # int32 row of `Items`
-    treatment: np.ndarray  # uint8: 1 if seen
+    treatment: np.ndarray  # uint8 index into `Manifest.levels`; with two levels, 1 if seen
     outcome: np.ndarray  # uint8: 1 if bought within the window
     bought_before: np.ndarray  # uint8: 1 if bought within one window before the session
     seen_elsewhere: np.ndarray  # uint8: 1 if unseen here, but seen in another session within the window
     position: np.ndarray | None  # int32
+    amount: np.ndarray | None = None  # float32 quantity or amount bought within the window; 0 if none
+    weight: np.ndarray | None = None  # float32: how many pairs this one stands for; 1 if it was bought
 
     def __len__(self) -> int:
         return len(self.time)

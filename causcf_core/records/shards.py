@@ -25,6 +25,8 @@ PAIR_FIELDS = {
     "bought_before": "u1",
     "seen_elsewhere": "u1",
     "position": "<i4",
+    "amount": "<f4",
+    "weight": "<f4",
 }
 NUMBERS_FIELD = "user_numbers"  # one float32 array, NaN where missing
 CATEGORIES_FIELD = "user_categories"  # one value a feature, "" where missing

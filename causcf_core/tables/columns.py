@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, Self
 
 from causcf_core.errors import InputError, suggest
-from causcf_core.settings import Logs
+from causcf_core.log_settings import Logs
 
 Kind = Literal["id", "time", "number", "whole", "position", "flag"]
 

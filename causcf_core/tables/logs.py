@@ -8,7 +8,7 @@ from typing import get_args
 import pyarrow as pa
 
 from causcf_core.errors import InputError, suggest
-from causcf_core.settings import Logs, TableName
+from causcf_core.log_settings import Logs, TableName
 from causcf_core.tables.columns import Column, Spelling
 from causcf_core.tables.paths import find_files
 from causcf_core.tables.source import Source, open_table

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from causcf_core.errors import InputError
-from causcf_core.settings import Logs
+from causcf_core.log_settings import Logs
 from causcf_core.tables import (
     ALWAYS,
     Column,
