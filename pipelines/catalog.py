@@ -14,10 +14,11 @@ from causcf_core.records.manifest import Features
 from causcf_core.tables.values import plain
 from causcf_core.tables.versions import ALWAYS, Versions, index_in, sort_versions
 from pipelines import spill
-from pipelines.arrays import hash_ids
+from pipelines.arrays import Ids, hash_ids
 from pipelines.checks import check_tables
 from pipelines.context import Context
 from pipelines.levels import Levels
+from pipelines.pool import Pool, offered_since
 from pipelines.tally import Tally
 
 
@@ -28,6 +29,7 @@ class Catalog:
     items: Versions
     hashes: pa.Array  # of `items.ids`; spill files name items by hash
     levels: Levels | None
+    pool: Pool | None  # with `controls`
     table_path: str  # the features as read, one row for each of `items`
     tally: Tally  # of everything up to this step
 
@@ -61,6 +63,8 @@ def build_catalog(read: Tally, context: Context) -> Catalog:
         tally.warnings.add(
             f"No served item, such as {min(served.to_pylist())!r}, is in {context.logs.items}."
         )
+    if appearances := read.gathered.get("appearances"):  # any known item can be a control
+        served = (Ids(appearances.ids) + Ids(listed.ids)).values
     unlisted = served.filter(listed.rows(served, np.full(len(served), tally.least["logged"])) < 0)
     blanks = pa.table({"item_id": unlisted, "valid_from": np.full(len(unlisted), ALWAYS)})
     table, _ = sort_versions(pa.concat_tables([table, blanks], promote_options="default"), "item_id")
@@ -70,7 +74,13 @@ def build_catalog(read: Tally, context: Context) -> Catalog:
     if len(pc.unique(hashes)) < len(hashes):
         raise RunError("Two item ids have the same 64-bit hash, so they cannot be told apart.")
     levels = Levels(items, plain(table[context.level]), tally.least["logged"]) if context.level else None
-    return Catalog(items, hashes, levels, spill.save(context.workspace.scratch("catalog"), table), tally)
+    pool = None
+    if appearances:
+        ids, unit_of_row = (levels.versions.ids, levels.unit_of_row) if levels else (items.ids, items.codes)
+        pool = Pool.of(ids, unit_of_row, offered_since(items, unlisted, appearances))
+    return Catalog(
+        items, hashes, levels, pool, spill.save(context.workspace.scratch("catalog"), table), tally
+    )
 
 
 def finish_items(

@@ -4,7 +4,7 @@ from causcf_core import files
 from causcf_core.errors import InputError
 from causcf_core.tables.logs import given_tables
 from causcf_core.tables.source import empty_table
-from causcf_core.tables.times import to_datetime, to_microseconds
+from causcf_core.tables.times import DAY, to_datetime, to_microseconds
 from pipelines.context import Context
 from pipelines.tally import Tally
 
@@ -69,22 +69,70 @@ def check_pairs(tally: Tally, control: int, treated: int, test_from: int, contex
         )
     if not (control and treated):
         arm, state = ("control", "seen") if treated else ("treated", "unseen")
-        fix = (
-            f"Check leave_position in {logs.leaves} against the positions, which run from "
-            f"{tally.least['position']} to {tally.most['position']}."
-            if logs.leaves
-            else f"Check the `exposed` column of {logs.exposures}."
-        )
         raise InputError(
             f"There are no {arm} pairs on the training days: all {control + treated:,} slots were {state}. "
-            f"{fix} The logs must hold every slot served, seen or not."
+            + _fix_for_one_arm(tally, context)
         )
-    if not tally.sums["with_leave_row", "purchased"]:
-        found = "No row has a positive quantity."
+    for level, name in enumerate(logs.levels if context.top_level > 1 else ()):
+        if not tally.sums["level", level]:
+            fix = "Remove it from logs.treatments." if logs.treatments else "Lower logs.count_exposures."
+            raise InputError(
+                f"No pair on the training days has the level {name!r}, so its effect cannot be learned. {fix}"
+            )
+    # With `controls`, a purchase gets a pair of its own even if its item id is written another way.
+    if not tally.sums["seen" if logs.controls else "with_leave_row", "purchased"]:
+        found = f"No row has a positive quantity{' and amount' * (logs.outcome == 'amount')}."
         if "purchase time" in tally.least:
             found = (
                 f"Purchases have (user_id, item_id) like {tally.least['purchase ids']} and run "
                 f"{_span(tally, 'purchase time')}; pairs are like {tally.least['pair ids']} and run "
                 f"{_span(tally, 'usable time')}. Check that ids and times are written alike, and the window."
             )
-        raise InputError(f"{logs.purchases}: no purchase matches any pair. {found}")
+        pair = "pair that was seen" if logs.controls else "pair"
+        raise InputError(f"{logs.purchases}: no purchase matches any {pair}. {found}")
+
+
+def _fix_for_one_arm(tally: Tally, context: Context) -> str:
+    logs = context.logs
+    if logs.controls:
+        return (
+            "Controls are drawn from the items that a session did not see, so add the others to logs.items."
+        )
+    if logs.treatments:
+        return (
+            f"The first of logs.treatments, {logs.treatments[0]!r}, is the control. If {logs.exposures} "
+            "lists only what was treated, set logs.controls = 5."
+        )
+    fix = f"Check the `exposed` column of {logs.exposures}."
+    if logs.leaves:
+        fix = f"Check leave_position in {logs.leaves} against the positions"
+        span = f", which run from {tally.least['position']} to {tally.most['position']}"
+        fix += span * context.has_positions + "."
+    return (
+        f"{fix} The logs must hold every slot served, seen or not. If they cannot, use logs.controls instead."
+    )
+
+
+def warn_of_doubts(tally: Tally, context: Context) -> None:
+    logs = context.logs
+    if logs.users and not tally.sums["usable", "with user row"]:
+        tally.warnings.add(f"No session's user, such as {tally.least['pair ids'][0]!r}, is in {logs.users}.")
+    if tally.most["purchase time"] < tally.most["usable time"] - DAY:
+        tally.warnings.add(
+            f"The last purchase is at {spell_time(tally.most['purchase time'])}, but sessions up to "
+            f"{spell_time(tally.most['usable time'])} are used. Is purchases_until too late?"
+        )
+    if context.has_amounts and (repeats := tally.sums["repeated", "purchases"]):
+        tally.warnings.add(
+            f"{repeats:,} rows of {logs.purchases} repeat the user, item, time and {logs.outcome} of "
+            "another, and count once. If they are separate purchases, add them up in the file."
+        )
+    if mixed := tally.sums["pairs", "several treatments"]:
+        tally.warnings.add(
+            f"{mixed:,} pairs have several treatments in one session. Each gets the last in logs.treatments."
+        )
+    if logs.leaves and logs.count_exposures:
+        tally.warnings.add(
+            "count_exposures merges a day's sessions, which loses their positions. Effects then include what "
+            "the ranker knows and the features do not. Compare with a job that omits it."
+        )

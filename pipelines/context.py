@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 
 from causcf_core.log_settings import Logs
 from causcf_core.tables.pieces import describe_rejected, rejected_rows, shown
-from causcf_core.tables.times import MICROSECOND
+from causcf_core.tables.times import DAY, MICROSECOND
 from causcf_core.tables.versions import ALWAYS, sort_versions
 from pipelines.plan import Sizes
 from pipelines.spill import Buckets
@@ -28,7 +28,21 @@ class Context:
 
     @property
     def window(self) -> int:
-        return self.logs.window // MICROSECOND
+        """From a session's time. A merged day's runs from midnight, so that all its views get theirs."""
+        return self.logs.window // MICROSECOND + (DAY if self.logs.count_exposures else 0)
+
+    @property
+    def has_positions(self) -> bool:
+        """Whether the records keep them. If not, `position` is how far a pair's level is below the top."""
+        return bool(self.logs.leaves) and not self.logs.count_exposures
+
+    @property
+    def top_level(self) -> int:
+        return len(self.logs.levels) - 1
+
+    @property
+    def has_amounts(self) -> bool:
+        return self.logs.outcome != "purchase"
 
     def no_versions(self, table: str) -> pa.Table:
         """The users or items table with no rows."""

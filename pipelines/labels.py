@@ -7,8 +7,8 @@ import pandas as pd
 import pyarrow as pa
 
 from causcf_core.records.manifest import SPLITS
-from causcf_core.tables.versions import LATEST, Versions, index_in, take_rows
-from pipelines import spill
+from causcf_core.tables.versions import LATEST, Versions, take_rows
+from pipelines import history, spill
 from pipelines.arrays import (
     encode,
     hash_ids,
@@ -20,8 +20,11 @@ from pipelines.arrays import (
 )
 from pipelines.catalog import Catalog
 from pipelines.context import Context
+from pipelines.controls import add_controls
+from pipelines.daily import merge_days
 from pipelines.days import Days
 from pipelines.events import Events, Pairs
+from pipelines.purchases import distinct_purchases, purchase_events
 from pipelines.sessions import NO_LEAVE, is_complete
 from pipelines.tally import Tally
 
@@ -29,6 +32,7 @@ FLAGS = ("treatment", "outcome", "bought_before", "seen_elsewhere")  # one bit e
 
 _TRAIN, _VALIDATION, _TEST = range(len(SPLITS))
 _VALIDATION_ONE_IN = 10
+_NOT_FEATURES = ["user_id", "valid_from"]
 
 
 @dataclass(frozen=True)
@@ -60,22 +64,27 @@ def label_sessions(
     if users is None:
         users = context.no_versions("users")
     users = context.sort_versions("users", f"joined-{bucket}", users, tally)
-    sessions = spill.gather(slices, "sessions")
-    if sessions is None:
-        return []
-    sessions = _label_pairs(sessions, spill.gather(slices, "purchases"), context, catalog, tally)
-    if not len(sessions):
+    sessions, purchases = spill.gather(slices, "sessions"), spill.gather(slices, "purchases")
+    if purchases and (context.has_amounts or context.logs.history):
+        purchases = distinct_purchases(purchases, tally)
+    activity = None
+    if context.logs.history:
+        span = history.describe_history(days.tally, context)
+        activity = history.sum_bucket(bucket, sessions, purchases, span, context, catalog, tally)
+    if sessions is None or not len(sessions := _label_pairs(sessions, purchases, context, catalog, tally)):
         return []
 
     time, rank = sessions["time"].to_numpy(), hash_ids(sessions["session_id"])
     split = np.where(time >= days.test_from, _TEST, np.where(rank % _VALIDATION_ONE_IN, _TRAIN, _VALIDATION))
     user_row = Versions(users["user_id"], users["valid_from"].to_numpy()).rows(sessions["user_id"], time)
+    tally.sums["usable", "with user row"] += int((user_row >= 0).sum())
+    if activity:
+        users, user_row = history.user_versions(sessions, users, user_row, activity)
     for name, column in (("rank", rank), ("split", split), ("user_row", user_row)):
         sessions = sessions.append_column(name, pa.array(column))
 
-    tally.sums["usable", "with user row"] += int((user_row >= 0).sum())
-    tally.gather("arms", _count_arms(sessions, catalog, tally))
-    if context.features.get("users"):
+    _count_arms(sessions, context, catalog, tally)
+    if users.num_columns > len(_NOT_FEATURES):
         tally.gather("sample", _sample_users(sessions, users, context))
     path = context.workspace.scratch("labelled", str(bucket))
     return [(bucket, Labelled(spill.save(path, sessions), spill.save(f"{path}-users", users)))]
@@ -87,14 +96,16 @@ def _label_pairs(
     """The usable sessions, by user and time, with each pair's item row and flags."""
     user, user_ids = encode(sessions["user_id"])
     order = np.lexsort((sessions["time"].to_numpy(), user))
-    sessions, window = sessions.take(order), context.window
-    pairs = Pairs(
-        user[order], sessions["time"].to_numpy(), list_lengths(sessions["unit"]), unnest(sessions["unit"])
-    )
+    sessions, window = sessions.take(order).append_column("user", pa.array(user[order])), context.window
+    bought, amounts = purchase_events(purchases, user_ids, catalog)
+    if context.logs.count_exposures:
+        sessions = merge_days(sessions, context, len(catalog.units.ids), tally)
+    if catalog.pool:
+        sessions = add_controls(sessions, bought, catalog.pool, context)
+    pairs = Pairs.of(sessions)
     leave, offsets = sessions["leave"].to_numpy(), to_offsets(pairs.lengths)
 
     treated = unnest(sessions["position"]) <= pairs.spread(leave)
-    bought = _purchase_events(purchases, user_ids, catalog)
     outcome = bought.match(pairs, 0, window)
     elsewhere = _seen_nearby(pairs, treated, window, len(user_ids), len(catalog.units.ids)) & ~treated
     flags = np.zeros(len(treated), np.uint8)
@@ -105,10 +116,15 @@ def _label_pairs(
     purchased = np.diff(np.searchsorted(np.flatnonzero(outcome), offsets))
     for name, chosen in (("with_leave_row", has_leave), ("without_leave_row", ~has_leave)):
         _count_buying(name, pairs.lengths[complete & chosen], purchased[complete & chosen], tally)
-    tally.note("pair ids", (user_ids[0].as_py(), catalog.units.ids[int(pairs.unit[0])].as_py()))
+    example = int(pairs.unit[treated[: offsets[1]].argmax()])
+    tally.note("pair ids", (user_ids[0].as_py(), catalog.units.ids[example].as_py()))
+    if catalog.pool:
+        tally.sums["seen", "purchased"] += int(np.count_nonzero(outcome & treated))
 
     item_row = catalog.units.rows_of_codes(pairs.unit, pairs.spread(pairs.time)).astype(np.int32, copy=False)
-    added = {"user": pa.array(pairs.user), "item_row": nest(offsets, item_row), "flags": nest(offsets, flags)}
+    added = {"item_row": nest(offsets, item_row), "flags": nest(offsets, flags)}
+    if context.has_amounts:
+        added["amount"] = nest(offsets, bought.total(pairs, 0, window, amounts).astype(np.float32))
     sessions = pa.table({name: sessions[name] for name in sessions.column_names if name != "unit"} | added)
     usable = complete & has_leave
     return sessions if usable.all() else sessions.filter(usable)
@@ -116,16 +132,6 @@ def _label_pairs(
 
 def read_flag(flags: np.ndarray, name: str) -> np.ndarray:
     return (flags >> FLAGS.index(name)) & 1
-
-
-def _purchase_events(purchases: pa.Table | None, user_ids: pa.Array, catalog: Catalog) -> Events:
-    user = time = unit = np.empty(0, np.int64)
-    if purchases is not None:
-        user, time = index_in(purchases["user_id"], user_ids), purchases["time"].to_numpy()
-        unit = catalog.unit_codes(catalog.item_codes(purchases["item"].to_numpy()), time)
-    rows = np.flatnonzero((user >= 0) & (unit >= 0))
-    rows = rows[np.lexsort((time[rows], user[rows]))]
-    return Events(user[rows], time[rows], unit[rows], len(user_ids), len(catalog.units.ids))
 
 
 def _seen_nearby(pairs: Pairs, treated: np.ndarray, window: int, users: int, units: int) -> np.ndarray:
@@ -151,26 +157,29 @@ def _count_buying(name: str, pairs: np.ndarray, purchased: np.ndarray, tally: Ta
     tally.sums.update({(name, field): int(value) for field, value in sums.items()})
 
 
-def _count_arms(sessions: pa.Table, catalog: Catalog, tally: Tally) -> np.ndarray:
-    """For each item row, its control and treated pairs on the training days."""
+def _count_arms(sessions: pa.Table, context: Context, catalog: Catalog, tally: Tally) -> None:
+    """The control and treated pairs on the training days, for each item row and for each level."""
     split, lengths = sessions["split"].to_numpy(), list_lengths(sessions["flags"])
     tally.sums["train", "pairs"] += int(lengths[split == _TRAIN].sum())
-    position = unnest(sessions["position"])
+    position, early = unnest(sessions["position"]), np.repeat(split != _TEST, lengths)
     tally.note("position", int(position.min()), int(position.max()))
-    cell = unnest(sessions["item_row"]) * 2 + read_flag(unnest(sessions["flags"]), "treatment")
-    return np.bincount(
-        cell[np.repeat(split != _TEST, lengths)], minlength=2 * len(catalog.units.codes)
-    ).reshape(-1, 2)
+    treated = read_flag(unnest(sessions["flags"]), "treatment")
+    cell = unnest(sessions["item_row"]) * 2 + treated
+    tally.gather("arms", np.bincount(cell[early], minlength=2 * len(catalog.units.codes)).reshape(-1, 2))
+    if context.top_level > 1:
+        counts = np.bincount(context.top_level - position[early]).tolist()
+        tally.sums.update({("level", level): count for level, count in enumerate(counts)})
+    if context.logs.history:
+        arms = {"treated": early & (treated > 0), "control": early & (treated == 0)}
+        tally.gather("daily arms", history.DaySums.of(history.version_keys(sessions), **arms))
 
 
 def _sample_users(sessions: pa.Table, users: pa.Table, context: Context) -> Sample:
     """Each version of a user counts once, and so does a user with no row."""
     early = sessions.select(["user", "user_row", "user_id"]).filter(sessions["split"].to_numpy() != _TEST)
     early = early.filter(is_run_start(early["user"].to_numpy(), early["user_row"].to_numpy()))
-    schema, rows = context.features["users"], early["user_row"].to_numpy()
+    features, rows = users.drop_columns(_NOT_FEATURES), early["user_row"].to_numpy()
     valid_from = take_rows(users.select(["valid_from"]), rows)[0].fill_null(LATEST).to_numpy()
     ranks = hash_ids(early["user_id"]) ^ pd.util.hash_array(valid_from)
     first = np.argsort(ranks)[: context.sizes.sampled_users]
-    return Sample(
-        ranks[first], take_rows(users.select(schema.names), rows[first]), context.sizes.sampled_users
-    )
+    return Sample(ranks[first], take_rows(features, rows[first]), context.sizes.sampled_users)

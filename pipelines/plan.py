@@ -2,8 +2,10 @@
 
 import math
 from dataclasses import dataclass
+from typing import get_args
 
 from causcf_core.errors import InputError, suggest
+from causcf_core.features.history import Side, feature_names
 from causcf_core.log_settings import Logs, TableName
 from causcf_core.tables import Source, open_log
 from causcf_core.tables.columns import find_header, fold, is_among
@@ -37,6 +39,7 @@ def open_logs(logs: Logs) -> dict[TableName, Source]:
     sources = {name: open_log(logs, name) for name in given_tables(logs)}
     _check_treatment(logs, sources["exposures"])
     _check_features(logs, sources)
+    _check_history_names(logs, sources)
     return sources
 
 
@@ -59,16 +62,18 @@ def level_column(logs: Logs, sources: dict[TableName, Source]) -> str | None:
 
 
 def _check_treatment(logs: Logs, exposures: Source) -> None:
-    if logs.leaves and "exposed" in exposures.names:
+    setting = next((name for name in ("leaves", "controls", "treatments") if getattr(logs, name)), None)
+    if setting and "exposed" in exposures.names:
         raise InputError(
-            f"{exposures.location} has an `exposed` column, and logs.leaves is set too. Both say which slots "
-            "were seen, so remove one."
+            f"{exposures.location} has an `exposed` column, and logs.{setting} is set too. Both say which "
+            "slots were seen, so remove one."
         )
-    for piece in () if logs.leaves else exposures.pieces:
+    for piece in () if setting else exposures.pieces:
         if "exposed" not in piece.headers:
             raise InputError(
                 f"{piece.file.path}: nothing says which slots were seen. Set logs.leaves to a table of leave "
-                "positions, or add an `exposed` column of 0 and 1."
+                "positions, or add an `exposed` column of 0 and 1. If every row was seen, set "
+                "logs.controls = 5 to sample unseen items."
             )
 
 
@@ -100,13 +105,26 @@ def _check_features(logs: Logs, sources: dict[TableName, Source]) -> None:
                 raise InputError(f"logs.{setting}: {name!r} is not a feature of users or items. {offer}")
 
 
+def _check_history_names(logs: Logs, sources: dict[TableName, Source]) -> None:
+    if not logs.history:
+        return
+    ours = [name for side in get_args(Side) for name in feature_names(side, logs.outcome, logs.history.days)]
+    for source in sources.values():
+        if taken := [name for name in source.features.names if is_among(name, ours)]:
+            raise InputError(
+                f"{source.location}: logs.history adds a feature with the name of {taken[0]!r}. Rename that "
+                f"column under [logs.columns.{source.name}], or list it in logs.ignore."
+            )
+
+
 def _cells(piece: Piece) -> int:
     return piece.part.rows * len(piece.headers)
 
 
-def count_buckets(sources: dict[TableName, Source], workers: int) -> int:
+def count_buckets(logs: Logs, sources: dict[TableName, Source], workers: int) -> int:
+    copies = {"items": 0, "exposures": 1 + (logs.controls or 0)}
     cells = sum(
-        _cells(piece) for name, source in sources.items() if name != "items" for piece in source.pieces
+        _cells(piece) * copies.get(name, 1) for name, source in sources.items() for piece in source.pieces
     )
     return math.ceil(cells / _BUCKET_CELLS / workers) * workers
 

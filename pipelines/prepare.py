@@ -34,7 +34,9 @@ def prepare(job: Job, beam_flags: Sequence[str] = (), sizes: Sizes | None = None
         sizes=sizes,
         workspace=workspace,
         buckets=Buckets(
-            workspace, sizes.buckets or count_buckets(sources, local_workers(beam_flags)), sizes.fan_out
+            workspace,
+            sizes.buckets or count_buckets(job.logs, sources, local_workers(beam_flags)),
+            sizes.fan_out,
         ),
         fingerprint=inputs,
         level=level_column(job.logs, sources),

@@ -7,12 +7,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from causcf_core.tables.source import decode_ids
-from causcf_core.tables.values import single, to_mask
+from causcf_core.tables.times import DAY
+from causcf_core.tables.values import plain, single, to_mask
+from causcf_core.tables.versions import index_in
 from pipelines import spill
 from pipelines.arrays import Ids, distinct_rows, hash_ids, is_run_start, nest
 from pipelines.context import Context
 from pipelines.plan import ReadTask
+from pipelines.pool import Appearances
 from pipelines.tally import Tally
+
+_LARGEST_AMOUNT = 1e12  # sums of their squares still fit a float32
 
 
 def read_logs(
@@ -27,11 +32,9 @@ def read_logs(
             )
             continue
         if task.table == "exposures":
-            tally.note("logged", pc.min(rows["timestamp"]).as_py())
-            tally.gather("served", Ids.used_in(single(rows["item_id"])))
-            rows = _nest_slots(rows)
+            rows = _read_slots(rows, name, context, tally)
         elif task.table == "purchases":
-            rows = _real_purchases(rows, tally)
+            rows = _real_purchases(rows, name, context, tally)
         key = "session_id" if task.table in ("exposures", "leaves") else "user_id"
         yield from context.buckets.scatter(rows, task.table, key, name)
 
@@ -55,14 +58,50 @@ def _usable_rows(task: ReadTask, context: Context, tally: Tally) -> Iterator[pa.
         yield pa.concat_tables(held).combine_chunks()
 
 
-def _nest_slots(rows: pa.Table) -> pa.Table:
-    """One row for each run of a session's slots, so that its ids and time are moved only once.
+def _read_slots(rows: pa.Table, task: str, context: Context, tally: Tally) -> pa.Table:
+    """Without positions, a slot's is how far its level is below the top: 0 if seen and 1 if not."""
+    logs = context.logs
+    if logs.treatments:
+        level = index_in(plain(rows["treatment"]).fill_null(""), pa.array(logs.treatments))
+        reason = "treatment is not in logs.treatments"
+        rows = _keep(rows, level >= 0, "treatment", reason, "exposures", task, context, tally)
+        position = context.top_level - level[level >= 0]
+    elif logs.controls:
+        position = np.zeros(len(rows), np.int32)
+    else:
+        position = rows["position"].to_numpy() if logs.leaves else 1 - rows["exposed"].to_numpy()
+    if not len(rows):
+        return rows
+    first, last = pc.min_max(rows["timestamp"]).as_py().values()
+    tally.note("logged", first // DAY * DAY if logs.count_exposures else first, last)
+    tally.gather("served", Ids.used_in(single(rows["item_id"])))
+    if logs.controls:
+        tally.gather("appearances", Appearances.in_rows(rows))
+    return _nest_slots(rows, position)
 
-    Without positions, a seen slot gets position 0 and an unseen one 1. Leaving at 0 then tells them apart.
-    """
+
+def _keep(
+    rows: pa.Table,
+    usable: np.ndarray,
+    column: str,
+    reason: str,
+    table: str,
+    task: str,
+    context: Context,
+    tally: Tally,
+) -> pa.Table:
+    if usable.all():
+        return rows
+    bad = rows.filter(~usable)
+    cells = {name: bad[name] for name in (column, *bad.column_names)}
+    cells["timestamp"] = bad["timestamp"].cast(pa.timestamp("us"))
+    context.reject_joined(table, f"{task}-{column}", reason, pa.table(cells), tally)
+    return rows.filter(usable)
+
+
+def _nest_slots(rows: pa.Table, position: np.ndarray) -> pa.Table:
+    """One row for each run of a session's slots, so that its ids and time are moved only once."""
     session, user = (single(rows[name]).indices.to_numpy() for name in ("session_id", "user_id"))
-    has_positions = "position" in rows.column_names
-    position = rows["position"].to_numpy() if has_positions else 1 - rows["exposed"].to_numpy()
     item, time = hash_ids(rows["item_id"]), rows["timestamp"].to_numpy()
     first_rows = starts = np.flatnonzero(is_run_start(session, user))
     if len(starts) > 2 * len(single(rows["session_id"]).dictionary):
@@ -82,12 +121,23 @@ def _nest_slots(rows: pa.Table) -> pa.Table:
     )
 
 
-def _real_purchases(rows: pa.Table, tally: Tally) -> pa.Table:
-    if "quantity" in rows.column_names:
-        rows = rows.filter(~to_mask(pc.less_equal(single(rows["quantity"]), 0)))
+def _real_purchases(rows: pa.Table, task: str, context: Context, tally: Tally) -> pa.Table:
+    outcome = context.logs.outcome
+    for name in {"quantity", "amount"}.intersection(rows.column_names):
+        rows = rows.filter(~to_mask(pc.less_equal(single(rows[name]), 0)))
+    if context.has_amounts:
+        size = rows[outcome].to_numpy()
+        usable = (size <= _LARGEST_AMOUNT) | (np.isnan(size) & (outcome == "quantity"))
+        reason = f"{outcome} is not a number up to {_LARGEST_AMOUNT:.0e}"
+        rows = _keep(rows, usable, outcome, reason, "purchases", task, context, tally)
     if len(rows):
         tally.note("purchase time", *pc.min_max(rows["timestamp"]).as_py().values())
         tally.note("purchase ids", (rows["user_id"][0].as_py(), rows["item_id"][0].as_py()))
-    return pa.table(
-        {"user_id": rows["user_id"], "item": hash_ids(rows["item_id"]), "time": rows["timestamp"]}
-    )
+        if context.logs.controls:
+            tally.gather("appearances", Appearances.in_rows(rows))
+    columns = {"user_id": rows["user_id"], "item": hash_ids(rows["item_id"]), "time": rows["timestamp"]}
+    if context.has_amounts:
+        quantity = rows["quantity"].to_numpy() if "quantity" in rows.column_names else np.ones(len(rows))
+        quantity = np.where(np.isnan(quantity), 1, quantity)
+        columns |= {"quantity": quantity, "amount": rows["amount"] if outcome == "amount" else quantity}
+    return pa.table(columns)

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 
 from causcf_core.errors import InputError
-from causcf_core.tables.times import to_microseconds
+from causcf_core.tables.times import DAY, to_microseconds
 from causcf_core.tables.versions import LATEST, index_in
 from pipelines.arrays import distinct_rows, encode, is_run_start, list_lengths, nest, to_offsets, unnest
 from pipelines.catalog import Catalog
@@ -21,7 +21,7 @@ def assemble_sessions(
     runs = gather(slices, "exposures")
     if runs is None or not len(runs := _reject_shared_sessions(runs, bucket, context, catalog, tally)):
         return []
-    sessions = _assemble(runs, gather(slices, "leaves"), context, catalog)
+    sessions = _assemble(runs, gather(slices, "leaves"), context, catalog, tally)
     _count(sessions, context, tally)
     return context.buckets.scatter(sessions, "sessions", "user_id", str(bucket))
 
@@ -48,7 +48,9 @@ def _reject_shared_sessions(
     return runs.filter(~shared)
 
 
-def _assemble(runs: pa.Table, leaves: pa.Table | None, context: Context, catalog: Catalog) -> pa.Table:
+def _assemble(
+    runs: pa.Table, leaves: pa.Table | None, context: Context, catalog: Catalog, tally: Tally
+) -> pa.Table:
     session_of_run, session_ids = encode(runs["session_id"])
     time = np.full(len(session_ids), LATEST)
     np.minimum.at(time, session_of_run, runs["time"].to_numpy())
@@ -65,6 +67,10 @@ def _assemble(runs: pa.Table, leaves: pa.Table | None, context: Context, catalog
     unit = catalog.unit_codes(item, time[session]) if catalog.levels else item
     session, unit, position = distinct_rows(session, unit, position)
     first = is_run_start(session, unit)
+    if context.logs.treatments:
+        tally.sums["pairs", "several treatments"] += int(
+            (first[:-1] & ~first[1:] & (position[1:] < context.top_level)).sum()
+        )
     session, unit, position = session[first], unit[first], position[first]
     if context.logs.leaves:
         session, position, unit = distinct_rows(session, position, unit)
@@ -74,7 +80,7 @@ def _assemble(runs: pa.Table, leaves: pa.Table | None, context: Context, catalog
         {
             "session_id": session_ids,
             "user_id": runs["user_id"].take(any_run),
-            "time": time,
+            "time": time // DAY * DAY if context.logs.count_exposures else time,
             "leave": _leave_positions(session_ids, leaves, context),
             "unit": nest(offsets, unit.astype(np.int32, copy=False)),
             "position": nest(offsets, position),
@@ -103,7 +109,8 @@ def _refuse_shared_positions(
 
 
 def _leave_positions(session_ids: pa.Array, leaves: pa.Table | None, context: Context) -> np.ndarray:
-    deepest = np.full(len(session_ids), NO_LEAVE if context.logs.leaves else 0, np.int32)
+    last_treated = context.top_level - 1 if context.logs.treatments else 0
+    deepest = np.full(len(session_ids), NO_LEAVE if context.logs.leaves else last_treated, np.int32)
     if leaves is not None:
         session = index_in(leaves["session_id"], session_ids)
         logged = leaves["leave_position"].to_numpy() + np.int32(context.logs.leave_offset)

@@ -15,13 +15,13 @@ from causcf_core.records.manifest import SPLITS, Buying, Counts, Features, Manif
 from causcf_core.records.sessions import Sessions
 from causcf_core.records.shards import write_shard
 from causcf_core.tables.logs import given_tables
-from causcf_core.tables.times import DAY, to_datetime
+from causcf_core.tables.times import to_datetime
 from causcf_core.tables.values import plain
 from causcf_core.tables.versions import take_rows
-from pipelines import spill
+from pipelines import history, spill
 from pipelines.arrays import is_run_start, list_lengths, to_offsets, unnest
 from pipelines.catalog import Catalog, finish_items
-from pipelines.checks import check_pairs, spell_time
+from pipelines.checks import check_pairs, warn_of_doubts
 from pipelines.context import Context
 from pipelines.days import Days
 from pipelines.labels import FLAGS, Labelled, read_flag
@@ -36,6 +36,7 @@ _FEWEST_TRAIN_SHARDS = 8  # so that several workers each get some of a small dat
 class Layout:
     user_features: Features
     item_features: Features
+    item_keys: np.ndarray | None  # with `history`: the `version_keys` of the item table's rows
     test_from: int
     tally: Tally  # of everything up to this step
 
@@ -49,22 +50,21 @@ class Result(pydantic.BaseModel, frozen=True):
 
 def fix_layout(labelled: Tally, context: Context, catalog: Catalog, days: Days) -> Layout:
     tally, test_from = days.tally + labelled.carried_on(), days.test_from
-    arms, sample = labelled.gathered["arms"], labelled.gathered.get("sample")
+    arms, sample = labelled.gathered.get("arms", np.zeros((1, 2))), labelled.gathered.get("sample")
     control, treated = map(int, arms.sum(axis=0))
     check_pairs(tally, control, treated, test_from, context)
-    if context.logs.users and not tally.sums["usable", "with user row"]:
-        tally.warnings.add(
-            f"No session's user, such as {tally.least['pair ids'][0]!r}, is in {context.logs.users}."
-        )
-    if tally.most["purchase time"] < tally.most["usable time"] - DAY:
-        tally.warnings.add(
-            f"The last purchase is at {spell_time(tally.most['purchase time'])}, but sessions up to "
-            f"{spell_time(tally.most['usable time'])} are used. Is purchases_until too late?"
-        )
+    warn_of_doubts(tally, context)
     items, item_features = finish_items(catalog, arms, context, tally.warnings.add)
+    keys = None
+    if context.logs.history:
+        span = history.describe_history(tally, context)
+        items, item_features, keys = history.item_versions(
+            items, item_features, labelled, span, context, catalog
+        )
+        tally.gather("history files", labelled.gathered["history files"])
     write_items(files.join(context.workspace.records, context.workspace.run, _ITEMS), items)
     user_features = describe(sample.features, context.untyped, tally.warnings.add) if sample else Features()
-    return Layout(user_features, item_features, test_from, tally)
+    return Layout(user_features, item_features, keys, test_from, tally)
 
 
 def write_shards(bucket: int, inputs: list[Labelled], tally: Tally, context: Context, layout: Layout) -> None:
@@ -89,7 +89,7 @@ def write_shards(bucket: int, inputs: list[Labelled], tally: Tally, context: Con
         for index, part in enumerate(_cut_between_users(rows, user[rows], lengths[rows], count)):
             name = f"{split}-{bucket:05}-{index:03}.tfrecord"
             shuffled = sessions.take(part[np.argsort(rank[part])])
-            tally.gather("shards", (_write(name, split, shuffled, users, context, layout.user_features),))
+            tally.gather("shards", (_write(name, split, shuffled, users, context, layout, tally),))
 
 
 def _cut_between_users(
@@ -103,9 +103,17 @@ def _cut_between_users(
 
 
 def _write(
-    name: str, split: Split, table: pa.Table, users: pa.Table, context: Context, features: Features
+    name: str, split: Split, table: pa.Table, users: pa.Table, context: Context, layout: Layout, tally: Tally
 ) -> Shard:
-    flags, has_positions = unnest(table["flags"]), bool(context.logs.leaves)
+    flags, has_positions = unnest(table["flags"]), context.has_positions
+    per_pair = {flag: read_flag(flags, flag) for flag in FLAGS}
+    per_pair |= {
+        name: unnest(table[name]) for name in ("item_row", "amount", "weight") if name in table.column_names
+    }
+    if context.top_level > 1:
+        per_pair["treatment"] = (context.top_level - unnest(table["position"])).astype(np.uint8)
+    if layout.item_keys is not None:
+        per_pair["item_row"] = np.searchsorted(layout.item_keys, history.version_keys(table))
     sessions = Sessions(
         session_id=plain(table["session_id"]),
         user_id=plain(table["user_id"]),
@@ -113,12 +121,13 @@ def _write(
         leave_position=table["leave"].to_numpy() if has_positions else None,
         user_features=take_rows(users, table["user_row"].to_numpy()),
         offsets=to_offsets(list_lengths(table["flags"])),
-        item_row=unnest(table["item_row"]),
         position=unnest(table["position"]) if has_positions else None,
-        **{flag: read_flag(flags, flag) for flag in FLAGS},
+        **per_pair,
     )
     path = posixpath.join(context.workspace.run, name)
-    write_shard(files.join(context.workspace.records, path), sessions, features)
+    write_shard(files.join(context.workspace.records, path), sessions, layout.user_features)
+    if sessions.amount is not None:
+        tally.sums["amount", "squares"] += np.square(sessions.amount, dtype=float).sum().item()
     return Shard(
         path=path,
         split=split,
@@ -127,6 +136,8 @@ def _write(
         pairs=len(flags),
         treated=int(np.count_nonzero(sessions.treatment)),
         purchased=int(np.count_nonzero(sessions.outcome)),
+        weight=None if sessions.weight is None else sessions.weight.sum(dtype=float),
+        amount=None if sessions.amount is None else sessions.amount.sum(dtype=float),
     )
 
 
@@ -138,6 +149,7 @@ def write_result(written: Tally, context: Context, layout: Layout) -> None:
         for name in ("sessions", "pairs", "treated", "purchased")
     }
     rejected = {table: reasons for table in given_tables(logs) if (reasons := tally.under("rejected", table))}
+    amount = sum(shard.amount or 0 for shard in ordered)
     manifest = Manifest(
         fingerprint=context.fingerprint,
         shards=tuple(ordered),
@@ -145,15 +157,21 @@ def write_result(written: Tally, context: Context, layout: Layout) -> None:
         user_features=layout.user_features,
         item_features=layout.item_features,
         positions=Positions(first=tally.least["position"], last=tally.most["position"])
-        if logs.leaves
+        if context.has_positions
         else None,
         test_from=to_datetime(layout.test_from),
-        window_seconds=logs.window.total_seconds(),
+        window_seconds=context.window / 1e6,
         item_level=logs.item_level,
         leave_offset=logs.leave_offset,
         counts=Counts(**totals, left_out=tally.under("left_out"), rejected=rejected),
         with_leave_row=Buying(**tally.under("with_leave_row")),
         without_leave_row=Buying(**tally.under("without_leave_row")),
+        levels=logs.levels,
+        outcome=logs.outcome,
+        weighted=bool(logs.controls),
+        daily=bool(logs.count_exposures),
+        typical_amount=tally.sums["amount", "squares"] / amount if amount else 1.0,
+        history=history.describe_history(tally, context) if logs.history else None,
     )
-    result = Result(manifest=manifest, warnings=sorted(tally.warnings))
+    result = Result(manifest=manifest.versioned(), warnings=sorted(tally.warnings))
     files.write_atomic(context.workspace.scratch(RESULT), result.model_dump_json())

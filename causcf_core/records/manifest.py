@@ -3,14 +3,15 @@
 import json
 from collections.abc import Iterable
 from datetime import datetime
-from typing import Literal, get_args
+from itertools import chain
+from typing import Literal, Self, get_args
 
 import pydantic
 
 from causcf_core import files
 from causcf_core.errors import InputError
 
-FORMAT_VERSION = 2  # the latest that can be read; `Manifest.needed_version` is what gets written
+FORMAT_VERSION = 2  # the latest that can be read; `Manifest.versioned` chooses the one to write
 
 Split = Literal["train", "validation", "test"]
 SPLITS: tuple[Split, ...] = get_args(Split)
@@ -84,6 +85,16 @@ class Buying(pydantic.BaseModel, frozen=True):
     pairs_by_purchased: int = 0
 
 
+class History(pydantic.BaseModel, frozen=True):
+    """The behaviour features' span and files. Days are counted from 1970."""
+
+    days: int
+    sessions_from: int  # the first day of each log
+    purchases_from: int
+    until: int  # the day for which the latest features hold
+    tables: dict[str, tuple[str, ...]]  # the files of users, items, user_days and item_days
+
+
 class Manifest(pydantic.BaseModel, frozen=True):
     format_version: int = 1
     fingerprint: str  # of the input files and the [logs] settings
@@ -102,13 +113,14 @@ class Manifest(pydantic.BaseModel, frozen=True):
     levels: tuple[str, ...] = TWO_LEVELS  # the treatments; the first is the control
     outcome: Outcome = "purchase"  # unless it is "purchase", pairs have an `amount` in these units
     weighted: bool = False  # whether pairs have a `weight`, because the controls are a sample
-    history_days: int | None = None  # how far the behaviour features look back, if there are any
+    daily: bool = False  # whether a session is a user's whole day, and the levels count views
+    typical_amount: float = 1.0  # Σa² / Σa: sums of amounts are as noisy as counts of purchases of this size
+    history: History | None = None
 
-    @property
-    def needed_version(self) -> int:
-        """The oldest format whose readers would not misread these records."""
-        plain = self.levels == TWO_LEVELS and self.outcome == "purchase"
-        return 1 if plain and not self.weighted and not self.history_days else 2
+    def versioned(self) -> Self:
+        """With the oldest format version whose readers would not misread these records."""
+        is_new = self.levels != TWO_LEVELS or self.outcome != "purchase" or self.weighted or self.history
+        return self.model_copy(update={"format_version": 2 if is_new else 1})
 
     def shards_of(self, splits: Iterable[Split]) -> list[Shard]:
         wanted = set(splits)
@@ -120,8 +132,7 @@ def manifest_path(records: str) -> str:
 
 
 def write_manifest(records: str, manifest: Manifest) -> None:
-    versioned = manifest.model_copy(update={"format_version": manifest.needed_version})
-    files.write_atomic(manifest_path(records), versioned.model_dump_json(indent=1))
+    files.write_atomic(manifest_path(records), manifest.versioned().model_dump_json(indent=1))
 
 
 def read_manifest(records: str) -> Manifest:
@@ -140,7 +151,8 @@ def read_manifest(records: str) -> Manifest:
 def read_whole_manifest(records: str) -> Manifest:
     """The manifest, once every file that it lists has been found."""
     manifest = read_manifest(records)
-    for path in manifest.items, *(shard.path for shard in manifest.shards):
+    history = chain(*manifest.history.tables.values()) if manifest.history else ()
+    for path in manifest.items, *(shard.path for shard in manifest.shards), *history:
         if not files.exists(files.join(records, path)):
             raise InputError(f"{files.join(records, path)} is missing. Run `causcf prepare` again.")
     return manifest

@@ -14,7 +14,7 @@ class Sessions:
     session_id: pa.Array  # string
     user_id: pa.Array  # string
     time: np.ndarray  # int64 microseconds since 1970
-    leave_position: np.ndarray | None  # int32; None, like `position`, for logs with an `exposed` column
+    leave_position: np.ndarray | None  # int32; None, like `position`, where there are no positions
     user_features: pa.Table  # the columns of `Manifest.user_features`; null where missing
     offsets: np.ndarray  # [sessions + 1], from 0
 
@@ -30,6 +30,11 @@ class Sessions:
 
     def __len__(self) -> int:
         return len(self.time)
+
+    @property
+    def value(self) -> np.ndarray:
+        """Each pair's outcome in the job's units."""
+        return self.outcome if self.amount is None else self.amount
 
     @property
     def session_of_pair(self) -> np.ndarray:

@@ -23,7 +23,7 @@ _COLUMNS: dict[TableName, tuple[Column, ...]] = {
     "users": (_USER, _VALID_FROM),
     "items": (_ITEM, _VALID_FROM),
 }
-_OTHER_NAMES = {"exposures": ["position"], "purchases": ["amount"]}
+_OTHER_NAMES = {"exposures": ["position", "treatment"], "purchases": ["amount"]}
 
 
 def given_tables(logs: Logs) -> list[TableName]:
@@ -41,6 +41,11 @@ def open_log(logs: Logs, name: TableName, location: str | pa.Table | None = None
             )
     if name == "exposures" and logs.leaves:
         columns += (Column("position", "position"),)
+    if name == "exposures" and logs.treatments:
+        columns += (Column("treatment", "id", may_be_empty="" in logs.treatments),)
+    if name == "purchases" and logs.outcome != "purchase":
+        others = (column for column in columns if column.name != logs.outcome)
+        columns = (*others, Column(logs.outcome, "number", may_be_empty=logs.outcome == "quantity"))
     spelling = Spelling.of(logs)
     if name == "items" and logs.item_level:
         spelling = dataclasses.replace(spelling, categorical=(*logs.categorical, logs.item_level))
@@ -51,5 +56,5 @@ def open_log(logs: Logs, name: TableName, location: str | pa.Table | None = None
 def fingerprint(logs: Logs) -> str:
     """Changes when an input file or a [logs] setting does. Reads no file's content."""
     found = [entry for name in given_tables(logs) for entry in find_files(getattr(logs, name), name)]
-    state = [logs.model_dump(mode="json"), [(entry.path, entry.size, entry.modified) for entry in found]]
+    state = [logs.identity(), [(entry.path, entry.size, entry.modified) for entry in found]]
     return hashlib.sha256(json.dumps(state, sort_keys=True).encode()).hexdigest()[:32]

@@ -1,12 +1,16 @@
-"""The seven rules of the join, one session at a time in pandas, and the records in the same form."""
+"""The rules of the join, one session at a time in pandas, and the records in the same form."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 
+import numpy as np
 import pandas as pd
 
 from causcf_core.records.items import read_items
 from causcf_core.records.manifest import Manifest
 from causcf_core.records.shards import read_shards
+
+DAY = pd.Timedelta(days=1)
 
 
 @dataclass
@@ -36,10 +40,23 @@ def slow_join(
     purchases_until: pd.Timestamp,
     item_level: str | None = None,
     leave_offset: int = 0,
+    controls: int | None = None,
+    count_exposures: int | None = None,
+    treatments: list[str] | None = None,
+    outcome: str = "purchase",
+    history: str | None = None,
 ) -> Joined:
+    """With `controls` it samples nothing: every item on offer gets a pair."""
     exposures = logs["exposures"].dropna()
     purchases = logs["purchases"].dropna(subset=["user_id", "item_id", "timestamp"])
-    purchases_of = _rows_by(purchases[~(purchases.quantity <= 0)], "user_id")
+    purchases = purchases[~(purchases.quantity <= 0)].assign(purchase=1)
+    if outcome == "purchase":
+        purchases = purchases.drop_duplicates(["user_id", "item_id", "timestamp"])
+    else:
+        purchases = purchases[purchases.amount > 0] if outcome == "amount" else purchases
+        same = {"user_id", "item_id", "timestamp", "quantity", outcome}
+        purchases = purchases.fillna({"quantity": 1}).drop_duplicates(same)
+    purchases_of = _rows_by(purchases, "user_id")
     users, items = _rows_by(logs["users"], "user_id"), _rows_by(logs["items"], "item_id")
     has_leaves = "leaves" in logs
     deepest = logs["leaves"].dropna().groupby("session_id").leave_position.max() if has_leaves else None
@@ -52,20 +69,30 @@ def slow_join(
         time, user = min(slot["timestamp"] for slot in slots), slots[0]["user_id"]
         leave = deepest.get(session_id) if has_leaves else None
         leave = None if leave is None else leave + leave_offset
-        first_position, seen = {}, set()
+        first_position, seen = {}, {}
         for slot in sorted(slots, key=lambda slot: slot["position"]):
             name = unit(slot["item_id"], time)
             first_position.setdefault(name, slot["position"] if has_leaves else None)
-            if (leave is not None and slot["position"] <= leave) if has_leaves else slot["exposed"]:
-                seen.add(name)
+            if has_leaves:
+                level = leave is not None and slot["position"] <= leave
+            else:
+                level = treatments.index(slot["treatment"]) if treatments else slot.get("exposed", 1)
+            if level:
+                seen[name] = max(int(level), seen.get(name, 0))
         sessions.append((session_id, user, time, leave, first_position, seen))
 
     joined = Joined()
+    past = _Past(sessions, purchases, unit, outcome, int(history[:-1]) * DAY) if history else None
+    if count_exposures:
+        window += DAY
+        sessions = _merge_days(sessions, count_exposures, has_leaves)
+    offers = _offers(exposures, purchases, items, unit) if controls else []
     for session_id, user, time, leave, first_position, seen in sessions:
         bought = [
             (unit(row["item_id"], row["timestamp"]), row["timestamp"]) for row in purchases_of.get(user, [])
         ]
         after = {name for name, at in bought if time <= at < time + window}
+        first_position |= {name: None for name, since in offers if since < time + window}
         before = {name for name, at in bought if time - window <= at < time}
         if time + window > purchases_until:
             joined.left_out["window_incomplete"] = joined.left_out.get("window_incomplete", 0) + 1
@@ -83,8 +110,8 @@ def slow_join(
                 "item_id": name,
                 "time": time,
                 "position": position,
-                "leave_position": leave,
-                "treatment": name in seen,
+                "leave_position": None if count_exposures else leave,
+                "treatment": seen.get(name, 0),
                 "outcome": name in after,
                 "bought_before": name in before,
                 "seen_elsewhere": name not in seen and any(name in others for others in nearby),
@@ -95,8 +122,86 @@ def slow_join(
             if not item_level:
                 listing = _version_at(items.get(name, []), time)
                 pair |= {key: _present(listing.get(key)) for key in ("price", "category")}
+            if outcome != "purchase":
+                rows = zip(bought, purchases_of.get(user, []), strict=True)
+                pair["amount"] = sum(
+                    row[outcome] for (what, at), row in rows if what == name and time <= at < time + window
+                )
+            if past:
+                pair |= past.features("user", user, time) | past.features("item", name, time)
             joined.pairs.append(pair)
     return joined
+
+
+def _merge_days(sessions: list[tuple], top: int, has_leaves: bool) -> list[tuple]:
+    days = {}
+    for session in sessions:
+        days.setdefault((session[1], session[2].floor("D")), []).append(session)
+    merged = []
+    for (user, day), own in days.items():
+        views = Counter(name for session in own for name in session[5])
+        leave = None if has_leaves and any(session[3] is None for session in own) else 0
+        served = {name: None for session in own for name in session[4]}
+        levels = {name: min(count, top) for name, count in views.items() if leave is not None}
+        merged.append((f"{user}/{day:%Y-%m-%d}", user, day, leave, served, levels))
+    return sorted(merged, key=lambda session: session[0])
+
+
+def _offers(exposures, purchases, items, unit) -> list[tuple[str, pd.Timestamp]]:
+    """Units, each with a time from which it was on offer."""
+    events = pd.concat([exposures, purchases]).groupby("item_id").timestamp.min()
+    offers = [(unit(item, row["valid_from"]), row["valid_from"]) for item in items for row in items[item]]
+    for item, first in events.items():
+        if item not in items:
+            offers.append((item, pd.Timestamp.min.tz_localize("UTC")))
+        elif (launch := min(row["valid_from"] for row in items[item])) > exposures.timestamp.min():
+            offers += [(item, first)] if first < launch else []
+    return offers
+
+
+class _Past:
+    """The behaviour features, by filtering a table of events for each user or item and day."""
+
+    def __init__(self, sessions, purchases, unit, outcome, span):
+        rows = [{"user": user, "time": time, "sessions": 1} for _, user, time, *_ in sessions]
+        rows += [
+            {"user": user, "item": name, "time": time, "views": 1}
+            for _, user, time, _, _, seen in sessions
+            for name in seen
+        ]
+        rows += [
+            {"user": row["user_id"], "item": unit(row["item_id"], row["timestamp"]), "time": row["timestamp"]}
+            | {"purchases": 1, outcome: row[outcome]}
+            for row in purchases.to_dict("records")
+        ]
+        self.events, self.span = pd.DataFrame(rows), span
+        self.events["day"] = self.events.time.dt.floor("D")
+        self.bought = ["purchases"] + [outcome] * (outcome != "purchase")
+        self.known = {}
+
+    def features(self, side: str, name: str, time: pd.Timestamp) -> dict:
+        key = side, name, time.floor("D")
+        if key not in self.known:
+            self.known[key] = self._features(*key)
+        return self.known[key]
+
+    def _features(self, side: str, name: str, day: pd.Timestamp) -> dict:
+        events = self.events
+        own = events[(events[side] == name) & (events.day < day) & (events.day >= day - self.span)]
+        totals = {column: own[column].sum() for column in ["views", *self.bought]}
+        found = {}
+        if side == "user":
+            totals |= {"sessions": own.sessions.sum(), "active_days": own[own.sessions > 0].day.nunique()}
+            for event in "session", "purchase":
+                days = own[own[f"{event}s"] > 0].day
+                found[f"user_days_since_{event}"] = (day - days.max()).days if len(days) else None
+        for column, total in totals.items():
+            log = "purchases" if column in self.bought else "sessions"
+            covered = min(day - events[events[log] > 0].day.min(), self.span)
+            found[f"{side}_{column}_{self.span.days}d"] = (
+                float(np.float32(total * self.span.days / covered.days)) if covered.days > 0 else None
+            )
+        return found
 
 
 def read_pairs(records: str, manifest: Manifest) -> list[dict]:
@@ -118,7 +223,8 @@ def read_pairs(records: str, manifest: Manifest) -> list[dict]:
                 "split": shard.split,
                 "shard": shard.path,
             }
-            for flag in ("treatment", "outcome", "bought_before", "seen_elsewhere"):
-                pair[flag] = bool(getattr(sessions, flag)[at])
+            for name in ("treatment", "outcome", "bought_before", "seen_elsewhere", "amount", "weight"):
+                if (values := getattr(sessions, name)) is not None:
+                    pair[name] = values[at].item()
             pairs.append(pair | (profiles[session] if profiles else {}) | (listings[row] if listings else {}))
     return sorted(pairs, key=lambda pair: pair["session_id"])

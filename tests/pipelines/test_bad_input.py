@@ -23,7 +23,44 @@ def keep(logs):
     pass
 
 
+def seen_only(**columns):
+    def spoil(logs):
+        del logs["leaves"]
+        logs["exposures"] = logs["exposures"].assign(**columns)
+
+    return spoil
+
+
+def other_item_ids(logs):
+    del logs["leaves"]
+    logs["purchases"]["item_id"] = "sku " + logs["purchases"]["item_id"]
+
+
+def two_treatments(rows):
+    return ["none", "banner"] * (len(rows) // 2) + ["none"] * (len(rows) % 2)
+
+
 CASES = {
+    "controls and exposed": (seen_only(exposed=1), {"controls": 5}, r"logs.controls is set too"),
+    "controls match by luck": (other_item_ids, {"controls": 5}, r"matches any pair that was seen.*'sku "),
+    "no treatment column": (seen_only(), {"treatments": ["a", "b"]}, r"no column 'treatment'"),
+    "unknown treatment": (
+        seen_only(treatment=two_treatments),
+        {"treatments": ["none", "Banner"]},
+        r"treatment is not in logs.treatments: 'banner'",
+    ),
+    "unused treatment": (
+        seen_only(treatment=two_treatments),
+        {"treatments": ["none", "banner", "coupon"]},
+        r"has the level 'coupon'.*Remove it",
+    ),
+    "only treated rows": (seen_only(treatment=1), {"treatments": [0, 1]}, r"'0', is the control.*controls"),
+    "unreached level": (keep, {"count_exposures": 9}, r"has the level .*Lower logs.count_exposures"),
+    "no amount column": (keep, {"outcome": "amount"}, r"no column 'amount'"),
+    "amounts with units": (assign("purchases", amount="$5"), {"outcome": "amount"}, r"not a number: '\$5'"),
+    "endless amounts": (assign("purchases", amount=float("inf")), {"outcome": "amount"}, r"number up to 1e"),
+    "only refunds": (assign("purchases", amount=-5), {"outcome": "amount"}, r"positive quantity and amount"),
+    "history's name taken": (assign("items", item_views_3d=1), {"history": "3d"}, r"logs.history adds a"),
     "missing file": (keep, {"purchases": "nowhere.csv"}, r"nowhere.csv: no such file"),
     "missing column": (
         drop("exposures", "user_id"),
