@@ -17,16 +17,16 @@ def assess(
     design: Design, predict: Predict, suspect: bool = False, watch: Callable[[Scored], None] = lambda _: None
 ) -> ModelMetrics:
     """`suspect` is the discontinuity's verdict. `watch` sees each scored shard once."""
-    within = EffectSums.empty(design.slots)
+    within = EffectSums.empty(design)
     for scored in design.score(predict, TRAINING_DAYS):
         within.add(scored)
         watch(scored)
 
     held_out, by_quantile = (
-        EffectSums.empty(design.slots),
+        EffectSums.empty(design),
         QuantileSums(design, quantile_edges(design, predict)),
     )
-    top_n, fit = TopNSums.empty(), FitSums.empty()
+    top_n, fit = TopNSums.empty(), FitSums(design.terms)
     for scored in design.score(predict, HELD_OUT):
         held_out.add(scored)
         by_quantile.add(scored)
@@ -38,6 +38,7 @@ def assess(
         within_sample=within.averages(),
         out_of_sample=held_out.averages(),
         top_n=top_n.describe(),
-        fit=fit.describe(),
-        ranking=judge_ranking(by_quantile, suspect),
+        fit=fit.of_purchases(),
+        amount_fit=fit.of_amounts(),
+        ranking=judge_ranking(by_quantile, suspect, design.terms),
     )

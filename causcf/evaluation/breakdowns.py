@@ -6,7 +6,7 @@ column costs nothing per pair.
 
 import itertools
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Self
 
 import numpy as np
@@ -18,7 +18,7 @@ from causcf.evaluation.levels import Level, Levels
 from causcf.evaluation.metrics import Breakdown, Segment, Table
 from causcf.evaluation.rdd_items import ItemSums, pair_tables
 from causcf.evaluation.rdd_result import finite
-from causcf_core.margin.slots import Additive
+from causcf_core.margin.slots import Additive, add_cells
 from causcf_core.margin.sums import MIN_PURCHASES
 from causcf_core.records.manifest import SPLITS
 from causcf_core.records.sessions import Sessions
@@ -30,26 +30,32 @@ _SAMPLE_SESSIONS = 20_000
 
 @dataclass(frozen=True)
 class Tallies(Additive):
-    """Each is [units, unseen then seen], where a unit is a session, an item or a level."""
+    """Each is [units, levels], where a unit is a session, an item or a column's value."""
 
-    pairs: np.ndarray
-    bought: np.ndarray
+    rows: np.ndarray  # pairs in the records
+    pairs: np.ndarray  # that they stand for
+    purchases: np.ndarray
+    bought: np.ndarray  # their amount, or their number again
+    squares: np.ndarray  # of each one's amount
     effect: np.ndarray  # predicted
-    margin: np.ndarray  # [units, the fields of `ItemSums`, 2]; zero if there is no discontinuity
+    margin: np.ndarray  # [units, the fields of `ItemSums`, 2]; no fields if there is no discontinuity
 
     @classmethod
-    def empty(cls, units: int) -> Self:
-        pairs, bought, effect = np.zeros((3, units, 2))
-        return cls(pairs, bought, effect, np.stack(list(vars(ItemSums.empty(units)).values()), axis=1))
+    def empty(cls, units: int, design: Design) -> Self:
+        margin = np.zeros((units, len(fields(ItemSums)) if design.margin else 0, 2))
+        return cls(*np.zeros((6, units, len(design.terms.levels))), margin)  # type: ignore[call-arg]
 
     def add(self, scored: Scored, unit: np.ndarray, tables: tuple[np.ndarray, ...] | None) -> None:
-        cell = 2 * unit + scored.sessions.treatment
-        for sums, cells, term in (
-            (self.pairs, cell, None),
-            (self.bought, cell[scored.sessions.outcome > 0], None),
-            (self.effect, cell, scored.effect),
-        ):
-            sums += np.bincount(cells, term, sums.size).reshape(sums.shape)
+        cell, amount = self.pairs.shape[1] * unit + scored.sessions.treatment, scored.amount
+        add_cells(
+            cell,
+            (self.rows, None),
+            (self.pairs, scored.sessions.weight),
+            (self.effect, scored.weigh(scored.effect)),
+        )
+        add_cells(
+            cell[scored.bought], (self.purchases, None), (self.bought, amount), (self.squares, amount**2)
+        )
         if tables and scored.placed:
             self._item_sums().add(scored.placed, unit, *tables)
 
@@ -57,18 +63,18 @@ class Tallies(Additive):
         """`membership` is [new units, units]."""
         return type(self)(
             *(
-                (membership @ sums.reshape(len(sums), -1)).reshape(-1, *sums.shape[1:])
+                (membership @ sums.reshape(len(sums), -1)).reshape(membership.shape[0], *sums.shape[1:])
                 for sums in vars(self).values()
             )
         )
 
-    def measured(self, overall: Estimate | None) -> list[Estimate | None]:
+    def measured(self, overall: Estimate | None, unit: float) -> list[Estimate | None]:
         """Every unit shares the baseline of the overall estimate, and so its error too."""
         if overall is None:
             return [None] * len(self.pairs)
-        values, variances = self._item_sums().unshrunk(overall.value)
+        values, variances = self._item_sums().unshrunk(overall.value, unit)
         errors = np.sqrt(variances + overall.error**2)
-        known = np.isfinite(values + errors) & (self.bought.min(axis=1) >= MIN_PURCHASES)
+        known = np.isfinite(values + errors) & (self.purchases.min(axis=1) >= MIN_PURCHASES)
         reach = critical_value(0.025)
         return [
             Estimate(value, error, value - reach * error, value + reach * error) if usable else None
@@ -87,14 +93,14 @@ class BreakdownSums:
         )
         self._item_levels = Levels.choose(manifest.item_features, design.items.features).only(columns)
         self._tables = pair_tables(design.margin) if design.margin else None
-        self._by_user_level = Tallies.empty(len(self.user_levels.levels))
-        self._by_item_row = Tallies.empty(len(design.items))
+        self._by_user_level = Tallies.empty(len(self.user_levels.levels), design)
+        self._by_item_row = Tallies.empty(len(design.items), design)
 
     def add(self, scored: Scored) -> None:
         sessions = scored.sessions
         self._by_item_row.add(scored, sessions.item_row, self._tables)
         if self.user_levels.columns:
-            by_session = Tallies.empty(len(sessions))
+            by_session = Tallies.empty(len(sessions), self._design)
             by_session.add(scored, scored.session, self._tables)
             membership = self.user_levels.membership(sessions.user_features, len(sessions))
             self._by_user_level += by_session.regroup(membership)
@@ -106,10 +112,11 @@ class BreakdownSums:
     def describe(self) -> tuple[Breakdown, ...]:
         margin, items = self._design.margin, self._design.items
         overall = summarize(margin.effect) if margin else None
-        found = list(_describe("users", self.user_levels.levels, self._by_user_level, overall))
+        unit = self._design.terms.typical_amount
+        found = list(_describe("users", self.user_levels.levels, self._by_user_level, overall, unit))
         if self._item_levels.columns:
             by_level = self._by_item_row.regroup(self._item_levels.membership(items.features, len(items)))
-            found += _describe("items", self._item_levels.levels, by_level, overall)
+            found += _describe("items", self._item_levels.levels, by_level, overall, unit)
         return tuple(sorted(found, key=lambda breakdown: -breakdown.spread))
 
 
@@ -123,12 +130,12 @@ def _sample_users(shards: Iterable[Sessions]) -> pa.Table:
 
 
 def _describe(
-    table: Table, levels: list[Level], sums: Tallies, overall: Estimate | None
+    table: Table, levels: list[Level], sums: Tallies, overall: Estimate | None, unit: float
 ) -> Iterator[Breakdown]:
     pairs, naive, measured = (
         sums.pairs.sum(axis=1),
         arm_difference(sums.bought, sums.pairs),
-        sums.measured(overall),
+        sums.measured(overall, unit),
     )
     for column, run in itertools.groupby(np.flatnonzero(pairs), lambda row: levels[row].column):
         rows = list(run)
@@ -138,7 +145,7 @@ def _describe(
             Segment(
                 label=levels[row].label,
                 kind=levels[row].kind,
-                pairs=int(pairs[row]),
+                pairs=round(pairs[row]),
                 predicted=mean,
                 naive=finite(naive[row]),
                 measured=measured[row],

@@ -8,6 +8,7 @@ from causcf.evaluation.rdd_items import MAX_ITEMS
 from causcf.evaluation.rdd_result import Discontinuity
 from causcf_core.records.items import Items
 from causcf_core.statistics.uplift import arm_difference
+from causcf_core.statistics.weights import ratio
 
 MIN_PAIRS = 50  # in each arm; with fewer, an item's naive effect is mostly noise
 _OVERSTATED_ITEMS = 10
@@ -27,21 +28,28 @@ def describe_overlap(items: Items, by_item: Tallies, discontinuity: Discontinuit
     )
 
 
-def compare_items(items: Items, by_item: Tallies, discontinuity: Discontinuity) -> tuple[ItemComparison, ...]:
+def compare_items(
+    items: Items, by_item: Tallies, discontinuity: Discontinuity, unit: float
+) -> tuple[ItemComparison, ...]:
     """The most served items. If the discontinuity gave an estimate, only those that it gave one for."""
     served = by_item.pairs.sum(axis=1)
-    chosen = np.argsort(-served, kind="stable")
-    chosen = chosen[by_item.pairs[chosen].min(axis=1) >= MIN_PAIRS][:MAX_ITEMS]
-    pairs, bought = by_item.pairs[chosen], by_item.bought[chosen]
+    chosen = np.argsort(-by_item.rows.sum(axis=1), kind="stable")
+    chosen = chosen[by_item.rows[chosen, :2].min(axis=1) >= MIN_PAIRS][:MAX_ITEMS]
+    rows, pairs, bought, squares = (
+        sums[chosen, :2] for sums in (by_item.rows, by_item.pairs, by_item.bought, by_item.squares)
+    )
     naive = arm_difference(bought, pairs)
-    rates = (bought + 1) / (pairs + 2)  # so that an arm without purchases does not seem exact
-    errors = np.sqrt((rates * (1 - rates) / pairs).sum(axis=1))
+    # One more purchase, so that an arm without any does not seem exact.
+    typical = ratio(squares.sum(axis=1), bought.sum(axis=1), unit)[:, None]
+    rates, mean_squares = (bought + typical) / (pairs + 2), (squares + typical**2) / (pairs + 2)
+    from_sampling = rates**2 * (1 / rows - 1 / pairs)
+    errors = np.sqrt(((mean_squares - rates**2) / pairs + from_sampling).sum(axis=1))
     measured = {item.item_id: item for item in discontinuity.items if item.effect is not None}
     ids = items.item_id.take(items.current_rows[chosen]).to_pylist()
     return tuple(
         ItemComparison(
             item_id=item_id,
-            pairs=int(served[row]),
+            pairs=round(served[row]),
             naive=difference,
             naive_error=error,
             predicted=by_item.effect[row].sum() / served[row],

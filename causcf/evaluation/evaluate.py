@@ -27,7 +27,12 @@ def evaluate(job: Job, columns: Sequence[str] | None = None) -> Metrics:
     """
     manifest = read_manifest(job.records)
     export = exports.latest_export(job, job.train.model)
-    if exports.read_card(export).records_fingerprint != manifest.fingerprint:
+    card = exports.read_card(export)
+    if not card.yields_effect:
+        raise InputError(
+            f"{card.model} yields a score to rank by, and no effect to evaluate. Choose another --model."
+        )
+    if card.records_fingerprint != manifest.fingerprint:
         raise InputError(
             f"{export} was trained on other records than those in {job.records}, so it may have seen the "
             f"days that are now held out. Run `causcf train --model {job.train.model}` again."
@@ -70,10 +75,10 @@ def measure(
     telling = [breakdown.column for breakdown in breakdowns if breakdown.table == "users"]
     telling = telling[:_COLUMNS_WITH_ADVANTAGES] if columns is None else telling
     advantages = find_advantages(design, predictor.predict, sums.user_levels.only(telling))
-    compared = catalogue.compare_items(items, by_item, discontinuity)
+    compared = catalogue.compare_items(items, by_item, discontinuity, manifest.typical_amount)
     return Metrics(
         **dict(model),
-        summary=str(answer(model, discontinuity, manifest.positions is not None)),
+        summary=str(answer(model, discontinuity, manifest.positions is not None, design.terms)),
         naive_effect=discontinuity.naive_effect,
         model_effect=main_averages(model).model_effect,
         export=export,
@@ -83,6 +88,8 @@ def measure(
         test_from=manifest.test_from,
         window_seconds=manifest.window_seconds,
         item_level=manifest.item_level,
+        terms=design.terms,
+        history_days=manifest.history.days if manifest.history else None,
         overlap=catalogue.describe_overlap(items, by_item, discontinuity),
         breakdowns=breakdowns,
         advantages=tuple(sorted(advantages, key=lambda group: telling.index(group.column))),

@@ -1,9 +1,14 @@
-"""What `metrics.json` holds. Effects and rates are probabilities per pair; null means not estimable."""
+"""What `metrics.json` holds. Null means not estimable.
+
+Effects are per pair, in the units of `terms.outcome`, and of the first level above the control unless they
+name another. Where controls are sampled, a number of `pairs` is the number that the records stand for.
+"""
 
 from datetime import datetime
 from typing import Literal
 
 from causcf.evaluation.rdd_result import Discontinuity, Figures
+from causcf.evaluation.terms import Terms
 from causcf_core.records.manifest import Counts
 from causcf_core.statistics.jackknife import Estimate
 
@@ -20,6 +25,17 @@ class Export(Figures, frozen=True):
     digest: str  # of its card, since version numbers restart when exports are deleted
 
 
+class LevelEffect(Figures, frozen=True):
+    """One level against the control. The estimates are as in `Averages`."""
+
+    level: str
+    pairs: int  # that got it
+    model_effect: float  # had all served pairs got it
+    model: Estimate | None
+    naive: Estimate | None
+    weighted: Estimate | None
+
+
 class Averages(Figures, frozen=True):
     """Of the training days or the held-out days. Intervals allow for which users came, not for training."""
 
@@ -27,6 +43,7 @@ class Averages(Figures, frozen=True):
     purchases: int
     model_effect: float  # over all served pairs
     model: Estimate | None  # the same, with its interval
+    model_on_treated: Estimate | None = None  # over the pairs that got the treatment
     naive: Estimate | None
     weighted: Estimate | None  # by inverse propensity
     rdd: Estimate | None
@@ -35,6 +52,7 @@ class Averages(Figures, frozen=True):
     error_at_margin: Estimate | None  # like for like
     absolute_error: float | None  # Equation 15
     clipped_share: float  # of pairs, in `weighted`
+    levels: tuple[LevelEffect, ...] = ()  # if there are more than two
 
 
 class TopN(Figures, frozen=True):
@@ -55,15 +73,20 @@ class CalibrationBin(Figures, frozen=True):
     interval: Estimate | None  # of `observed`
 
 
-class Fit(Figures, frozen=True):
-    """Of `p_treated` on seen pairs and `p_control` on unseen ones."""
+class Calibration(Figures, frozen=True):
+    """Of each pair's prediction for the level that it got."""
 
-    log_loss: float
-    constant_log_loss: float  # of the overall purchase rate
     overall: CalibrationBin
     seen: CalibrationBin | None
     unseen: CalibrationBin | None
     bins: tuple[CalibrationBin, ...]
+
+
+class Fit(Calibration, frozen=True):
+    """Of the chance of a purchase. The export has none for higher levels if the outcome is an amount."""
+
+    log_loss: float
+    constant_log_loss: float  # of the overall purchase rate
 
 
 class Quantile(Figures, frozen=True):
@@ -86,6 +109,7 @@ class ModelMetrics(Figures, frozen=True):
     out_of_sample: Averages | None
     top_n: tuple[TopN, ...]
     fit: Fit | None
+    amount_fit: Calibration | None = None  # if the outcome is a quantity or an amount
     ranking: RankingTest
 
 
@@ -165,6 +189,8 @@ class Metrics(ModelMetrics, frozen=True):
     test_from: datetime
     window_seconds: float
     item_level: str | None
+    terms: Terms = Terms()
+    history_days: int | None = None
 
     overlap: Overlap
     breakdowns: tuple[Breakdown, ...]  # largest spread first
@@ -172,3 +198,8 @@ class Metrics(ModelMetrics, frozen=True):
     most_overstated: tuple[ItemComparison, ...]
     items: tuple[ItemComparison, ...]  # most served first
     rdd: Discontinuity
+
+    @property
+    def pairs(self) -> int:
+        """Of all days."""
+        return sum(period.pairs for period in (self.within_sample, self.out_of_sample) if period)

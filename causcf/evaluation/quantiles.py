@@ -17,13 +17,16 @@ _ROUNDING = 1e-7  # predictions closer than this differ by float32 arithmetic al
 
 
 def quantile_edges(design: Design, predict: Predict) -> np.ndarray:
-    """From the first held-out shards, which hold a random sample of users."""
+    """From the first held-out shards, which hold a random sample of users.
+
+    Sampled controls count once each here, which spreads the seen pairs more evenly over the quantiles.
+    """
     sample: list[np.ndarray] = []
     for scored in design.score(predict, HELD_OUT):
         sample.append(scored.effect)
         if sum(map(len, sample)) >= _SAMPLE_PAIRS:
             break
-    if not sample or np.ptp(effects := np.concatenate(sample)) < _ROUNDING:
+    if not sample or np.ptp(effects := np.concatenate(sample)) < _ROUNDING * design.terms.typical_amount:
         return np.empty(0)
     purchases = sum(shard.purchased for shard in design.manifest.shards_of(HELD_OUT))
     return band_edges(effects, min(max(purchases // _PURCHASES_PER_QUANTILE, 3), 10))
@@ -39,7 +42,7 @@ class QuantileSums:
         self.by_weighting = design.slots is None
         self._edges, self._margin, self._count = edges, design.margin, len(edges) + 1
         self._tables = pair_tables(design.margin) if design.margin else None
-        self._arms = ArmSums.empty(self._count)
+        self._arms = ArmSums.empty(self._count, len(design.terms.levels))
         self._at_margin = ItemSums.empty(GROUPS * self._count)
         self._effect_at_margin = np.zeros(GROUPS * self._count)
 
@@ -77,7 +80,7 @@ class QuantileSums:
         unseen_rate = ratio(sums.outcome, sums.weight)[: self._count, 1] - measured[0]
         measured = measured - np.outer(baseline / baseline[0] - 1, unseen_rate)
 
-        enough = self._arms.comparable & (self._arms.bought.sum(axis=0).min(axis=1) >= MIN_PURCHASES)
+        enough = self._arms.comparable() & (self._arms.purchases.sum(axis=0).min(axis=1) >= MIN_PURCHASES)
         enough &= np.isfinite(measured).all(axis=0)
         effect = leave_groups_out(self._effect_at_margin.reshape(GROUPS, -1))
         at_margin = ratio(effect, sums.weight[:, 1].reshape(shape))

@@ -62,7 +62,7 @@ class BalanceSums(Additive):
         near = placed.around_leave(1)
         near = near[item[near] >= 0]
         cell = item[near], (placed.depth[placed.session[near]] - 1).clip(0), placed.lag[near]
-        add_at(self.bought, cell, placed.sessions.outcome[near])
+        add_at(self.bought, cell, placed.sessions.value[near])
         flat = np.ravel_multi_index(cell, self.bought.shape)
         _add_rows(self.users.reshape(-1, described.shape[1]), flat, placed.session[near], described)
 

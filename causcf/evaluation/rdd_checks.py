@@ -150,11 +150,12 @@ def check_lost_leave_rows(kept: Buying, lost: Buying, yardstick: Yardstick) -> C
 
 def check_sample_size(sums: MarginSums) -> Check:
     """With few purchases behind the baseline, an estimate that is too high also has too small an error."""
-    purchases = measurable_mood(sums.bought[0].sum(axis=0))
+    purchases = measurable_mood(sums.bought[0].sum(axis=0)) / sums.unit
     return Check(
         name="sample_size",
         status="passed" if purchases >= _TRUSTED_PURCHASES else "weak",
-        message=f"The baseline rests on {purchases:,.0f} purchases, and needs {_TRUSTED_PURCHASES}.",
+        message=f"The baseline rests on {'the worth of ' * (sums.unit != 1)}{purchases:,.0f} purchases, and "
+        f"needs {_TRUSTED_PURCHASES}.",
     )
 
 

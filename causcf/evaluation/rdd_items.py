@@ -10,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from causcf.evaluation.rdd_result import ItemEffect, finite
-from causcf_core.margin.slots import Additive, Placed
+from causcf_core.margin.slots import Additive, Placed, add_cells
 from causcf_core.records.items import MIN_PAIRS_PER_ARM, Items
 from causcf_core.statistics.jackknife import Estimate, critical_value
 from causcf_core.statistics.margin import Margin
@@ -39,10 +39,12 @@ class StudiedItems:
 
 @dataclass(frozen=True)
 class ItemSums(Additive):
-    """Each is [items, unseen then seen]. All but the first three are weighted."""
+    """Each is [items, unseen then seen]. All but the first five are weighted."""
 
     pairs: np.ndarray
-    bought: np.ndarray
+    purchases: np.ndarray
+    bought: np.ndarray  # their amount, or their number again
+    squares: np.ndarray  # of each one's amount
     expected: np.ndarray  # by the baseline
     weight: np.ndarray
     outcome: np.ndarray
@@ -52,7 +54,7 @@ class ItemSums(Additive):
 
     @classmethod
     def empty(cls, items: int) -> Self:
-        return cls(*np.zeros((8, items, 2)))
+        return cls(*np.zeros((10, items, 2)))
 
     def add(self, placed: Placed, item: np.ndarray, weights: np.ndarray, rates: np.ndarray) -> None:
         """`item` is each pair's row in these sums, or negative. The rest is from `pair_tables`."""
@@ -60,16 +62,36 @@ class ItemSums(Additive):
         seen, slot, outcome = (
             placed.sessions.treatment[kept],
             placed.slot[kept],
-            placed.sessions.outcome[kept],
+            placed.sessions.value[kept],
         )
         weight = weights[seen, slot]
         rate = rates[placed.ran_out[placed.session[kept]], placed.pair_depth[kept], slot]
         cell = 2 * item[kept] + seen
-        terms = None, outcome, rate, weight, weight * outcome, weight * rate, weight**2, weight**2 * rate
-        for sums, term in zip(vars(self).values(), terms, strict=True):
-            sums += np.bincount(cell, term, sums.size).reshape(sums.shape)
+        add_cells(
+            cell,
+            (self.pairs, None),
+            (self.expected, rate),
+            (self.weight, weight),
+            (self.baseline, weight * rate),
+            (self.squared_weight, weight**2),
+            (self.squared_baseline, weight**2 * rate),
+        )
+        bought = np.flatnonzero(outcome)
+        amount = outcome[bought].astype(float)
+        add_cells(
+            cell[bought],
+            (self.purchases, None),
+            (self.bought, amount),
+            (self.squares, amount**2),
+            (self.outcome, weight[bought] * amount),
+        )
 
-    def unshrunk(self, overall: float) -> tuple[np.ndarray, np.ndarray]:
+    def typical_amounts(self, unit: float) -> np.ndarray:
+        """[items]: each one's own `Manifest.typical_amount`, with that of all counting as one purchase."""
+        count = self.purchases.sum(axis=1)
+        return (count * ratio(self.squares.sum(axis=1), self.bought.sum(axis=1), 0) + unit) / (count + 1)
+
+    def unshrunk(self, overall: float, unit: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
         """Each item's effect and its variance; NaN for an item with too few pairs in an arm."""
         enough = self.pairs.min(axis=1, keepdims=True) >= MIN_PAIRS_PER_ARM
         weight = np.where(enough, self.weight, 0)
@@ -79,16 +101,23 @@ class ItemSums(Additive):
         # From expected purchases, as an item that happened to sell nothing would seem to be known exactly.
         lift = np.array([0, max(overall, 0)])
         expected = (self.expected + lift * self.pairs).sum(axis=1, keepdims=True)
-        level = (_PRIOR_PURCHASES + self.bought.sum(axis=1, keepdims=True)) / (_PRIOR_PURCHASES + expected)
-        noise = level * ratio(self.squared_baseline + lift * self.squared_weight, weight**2)
+        typical, bought = self.typical_amounts(unit)[:, None], self.bought.sum(axis=1, keepdims=True)
+        level = (_PRIOR_PURCHASES * typical + bought) / (_PRIOR_PURCHASES * unit + expected)
+        noise = typical * level * ratio(self.squared_baseline + lift * self.squared_weight, weight**2)
         return rate[:, 1] - scale * rate[:, 0], noise[:, 1] + scale**2 * noise[:, 0]
 
-    def describe(self, ids: list[str], overall: Estimate, paper: np.ndarray) -> tuple[ItemEffect, ...]:
-        raw, variance = self.unshrunk(overall.value)
+    def describe(
+        self, ids: list[str], overall: Estimate, paper: np.ndarray, unit: float
+    ) -> tuple[ItemEffect, ...]:
+        raw, variance = self.unshrunk(overall.value, unit)
         effect, reach = np.full((2, len(ids)), np.nan)
         if (known := np.isfinite(raw) & (variance > 0)).any():
-            effect[known], variance[known] = shrink(raw[known], variance[known], overall.value)
-            reach[known] = critical_value(0.025) * np.sqrt(variance[known] + overall.error**2)
+            # Effects on amounts are alike across items only in proportion to their prices.
+            price = self.typical_amounts(unit)[known]
+            price /= np.average(price, weights=self.weight[known, 1] + 1e-12)
+            means, variances = shrink(raw[known] / price, variance[known] / price**2, overall.value)
+            effect[known] = price * means
+            reach[known] = price * critical_value(0.025) * np.sqrt(variances + overall.error**2)
         rates = ratio(self.bought, self.pairs)
         return tuple(
             ItemEffect(
@@ -109,4 +138,4 @@ class ItemSums(Additive):
 def pair_tables(margin: Margin) -> tuple[np.ndarray, np.ndarray]:
     """A pair's weight, [seen, slots], and its baseline, [ran out, depths, slots]."""
     weights = ratio(margin.weights[0], np.stack([margin.unseen_pairs[0], margin.seen_pairs[0]]), 0)
-    return weights, margin.baseline.rates(margin.scores.reshape(-1, 1))[0].reshape(*margin.scores.shape, -1)
+    return weights, margin.baseline_rates(margin.scores.reshape(-1, 1))[0].reshape(*margin.scores.shape, -1)

@@ -1,10 +1,11 @@
-"""What `rdd.json` holds. Effects and rates are probabilities per pair; null means not estimable."""
+"""What `rdd.json` holds. Effects and rates are per pair, in `outcome`'s units; null if not estimable."""
 
 import math
 from typing import Literal
 
 import pydantic
 
+from causcf_core.records.manifest import Outcome
 from causcf_core.statistics.jackknife import Estimate
 
 Verdict = Literal["trusted", "suspect", "underpowered"]
@@ -76,6 +77,8 @@ class Discontinuity(Figures, frozen=True):
     detectable_effect: float | None = None
     suggested_leave_offset: int | None = None
 
+    outcome: Outcome = "purchase"  # the unit of all but `checks`, which always look at chances of a purchase
+    purchase_effect: Estimate | None = None  # on that chance, if the outcome is another
     naive_effect: float | None = None
     unseen_rate: float | None = None  # at the margin: what `effect` adds to
     paper: Estimate | None = None

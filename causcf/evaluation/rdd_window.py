@@ -58,7 +58,7 @@ class WindowSums(Additive):
         )
 
     def add(self, placed: Placed) -> None:
-        session, lag, outcome = placed.session, placed.lag, placed.sessions.outcome
+        session, lag, outcome = placed.session, placed.lag, placed.sessions.value
         near = np.flatnonzero((lag >= LAGS[0]) & (lag <= LAGS[-1]) & (placed.unseen_rows > 0)[session])
         cell = placed.group[session[near]], lag[near] - LAGS[0], placed.slot[near]
         add_at(self.pairs, cell)
@@ -98,7 +98,7 @@ class WindowSums(Additive):
         has_baseline = margin.unseen_pairs[0] > _LEAST_UNSEEN_SHARE * margin.seen_pairs[0]
         pairs = leave_groups_out(self.pairs * has_baseline)
         scores = np.interp(ratio(self.depths, pairs[0], 0), np.arange(len(self.slots) + 1), margin.scores[0])
-        expected = pairs * margin.baseline.rates(scores)
+        expected = pairs * margin.baseline_rates(scores)
         # Those who leave buy less than those who go on. If the effect scales with buying, theirs is smaller.
         last_pairs, last_expected = pairs[:, -LAGS[0]], expected[:, -LAGS[0]]
         scaled_pairs = np.minimum(ratio(last_expected, margin.unseen_rates, 0), last_pairs)

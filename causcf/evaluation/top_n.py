@@ -11,6 +11,7 @@ from causcf.evaluation.effect_sums import mean_replicates
 from causcf.evaluation.metrics import TopN
 from causcf_core.margin.slots import Additive
 from causcf_core.margin.sums import MIN_PURCHASES
+from causcf_core.records.sessions import Sessions
 from causcf_core.statistics.jackknife import GROUPS, summarize
 from causcf_core.statistics.uplift import item_ranks, user_scores
 
@@ -35,17 +36,18 @@ class TopNSums(Additive):
         group = np.zeros(session_user.max() + 1, np.int64)
         group[session_user] = scored.session_group
         user = session_user[scored.session]
-        ranks = item_ranks(user, scored.item, score)
+        share = _share_of_a_place(sessions, scored.session)
+        ranks = item_ranks(user, scored.item, score, share)
         for index, cutoff in enumerate(CUTOFFS):
             top = ranks < (cutoff or np.inf)
-            bought = sessions.outcome[top]
+            bought, part = sessions.value[top], None if share is None else share[top]
             scores = np.column_stack(
-                user_scores(user[top], sessions.treatment[top], bought, scored.weight[top])
+                user_scores(user[top], sessions.treatment[top], bought, scored.weight[top], part)
             )
             np.add.at(self.totals[:, index], group, np.nan_to_num(scores))
             np.add.at(self.users[:, index], group, np.isfinite(scores))
             unranked = len(group) - np.count_nonzero(np.bincount(user[~top]))
-            self.counts[index] += len(bought), scored.clipped[top].sum(), bought.sum(), unranked
+            self.counts[index] += len(bought), scored.clipped[top].sum(), np.count_nonzero(bought), unranked
 
     def describe(self) -> tuple[TopN, ...]:
         if not self.users.any():
@@ -70,3 +72,15 @@ class TopNSums(Additive):
                 )
             )
         return tuple(rows)
+
+
+def _share_of_a_place(sessions: Sessions, session: np.ndarray) -> np.ndarray | None:
+    """With sampled controls, a user's list is what they saw and a random sample of the rest, as in the paper.
+
+    Unseen purchases are all in the records. Each counts for its chance of being in such a sample, or they
+    would crowd the top of the list.
+    """
+    if sessions.weight is None:
+        return None
+    stands_for = np.maximum.reduceat(sessions.weight, sessions.offsets[:-1])[session].astype(float)
+    return np.where(sessions.treatment, 1, sessions.weight / stands_for)

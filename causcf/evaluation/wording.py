@@ -7,14 +7,19 @@ _MINUS = "\N{MINUS SIGN}"
 
 
 def points(probability: float | None, signed: bool = True) -> str:
-    """Percentage points: two decimals, or more for the tiny rates of a large catalogue."""
-    if probability is None:
+    """Percentage points."""
+    return amount(None if probability is None else 100 * probability, signed, most_decimals=5)
+
+
+def amount(value: float | None, signed: bool = True, most_decimals: int = 7) -> str:
+    """Two decimals, or more for the tiny rates of a large catalogue."""
+    if value is None:
         return MISSING
-    size = abs(100 * probability)
-    if size < 5e-6:
+    size = abs(value)
+    if size < 10**-most_decimals / 2:
         return "0"
-    decimals = min(max(2, 1 - math.floor(math.log10(size * 1.005))), 5)
-    return f"{_MINUS if probability < 0 else '+' * signed}{size:.{decimals}f}"
+    decimals = min(max(2, 1 - math.floor(math.log10(size * 1.005))), most_decimals)
+    return f"{_MINUS if value < 0 else '+' * signed}{size:,.{decimals}f}"
 
 
 def decimal(number: float) -> str:

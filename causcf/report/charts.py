@@ -72,11 +72,11 @@ def chart(draw: Callable[Concatenate[Axes, Arguments], Legend]) -> Callable[Argu
     return drawn
 
 
-def in_points(axis: Axis, label: str, suffix: str = "") -> None:
-    """For an axis of probabilities."""
+def in_points(axis: Axis, label: str, suffix: str = "", scale: int = 100) -> None:
+    """For an axis of probabilities, or with `scale` 1 of amounts."""
     axis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))
     axis.set_major_formatter(
-        lambda value, _: ticker.Formatter.fix_minus(f"{round(100 * value, 9) + 0:g}{suffix}")
+        lambda value, _: ticker.Formatter.fix_minus(f"{round(scale * value, 9) + 0:g}{suffix}")
     )
     axis.set_label_text(label)
 

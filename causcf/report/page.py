@@ -1,7 +1,7 @@
 """Fills a report's template. Every value is escaped, so names from the logs stay text."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -34,7 +34,8 @@ def prose(text: str) -> Markup:
     return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", escape(text)))
 
 
-def render(template: str, **values: Any) -> str:
+def render(template: str, number: Callable[..., str] = wording.points, **values: Any) -> str:
+    """`number` is the `points` filter, for a page whose effects are in other units."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("causcf.report"),
         autoescape=True,
@@ -43,7 +44,7 @@ def render(template: str, **values: Any) -> str:
         lstrip_blocks=True,
     )
     environment.filters.update(
-        points=wording.points,
+        points=number,
         percent=wording.percent,
         duration=wording.duration,
         decimal=wording.decimal,

@@ -111,6 +111,12 @@ def add_at(sums: np.ndarray, index: tuple[np.ndarray, ...], values: np.ndarray |
     np.add.at(sums.reshape(-1), np.ravel_multi_index(index, sums.shape), np.asarray(values, sums.dtype))
 
 
+def add_cells(cell: np.ndarray, *terms: tuple[np.ndarray, np.ndarray | None]) -> None:
+    """For each array of sums and its values, adds the values at the flat indices `cell`. `None` counts."""
+    for sums, values in terms:
+        sums += np.bincount(cell, values, sums.size).reshape(sums.shape)
+
+
 def _positions(sessions: Sessions) -> tuple[np.ndarray, np.ndarray]:
     if sessions.position is None or sessions.leave_position is None:
         raise InputError("A regression discontinuity needs logs with positions and a `leaves` table.")

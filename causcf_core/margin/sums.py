@@ -1,6 +1,6 @@
 """The default discontinuity estimate, from sums that add across shards. Use this to build on it.
 
-The effect on some splits, or `None` if the logs cannot tell:
+The effect on some splits, in the outcome's units, or `None` if the logs cannot tell:
 
     margin_effect(job.records, manifest, ["test"])
 
@@ -48,9 +48,10 @@ class MarginSums(Additive):
     just_missed: np.ndarray  # [labels, groups, slots]: pairs in their session's first unseen row
     seen_values: np.ndarray  # [values, labels, groups, slots]
     sessions: np.ndarray  # [labels, ran out, depths]: each counts by the share of its pairs with the label
+    unit: float = 1.0  # `Manifest.typical_amount`, if `bought` sums amounts
 
     @classmethod
-    def empty(cls, slots: Slots, labels: int = 1, values: int = 0) -> Self:
+    def empty(cls, slots: Slots, labels: int = 1, values: int = 0, unit: float = 1.0) -> Self:
         cells = labels, GROUPS, 2, len(slots) + 1, len(slots)
         return cls(
             pairs=np.zeros(cells),
@@ -58,6 +59,7 @@ class MarginSums(Additive):
             just_missed=np.zeros((labels, GROUPS, len(slots))),
             seen_values=np.zeros((values, labels, GROUPS, len(slots))),
             sessions=np.zeros((labels, 2, len(slots) + 1)),
+            unit=unit,
         )
 
     def add(
@@ -72,7 +74,7 @@ class MarginSums(Additive):
         Args:
             labels: [pairs] integers from 0. A pair with a negative label is left out.
             values: [pairs, values].
-            outcome: [pairs] zeros and ones to study in place of purchases.
+            outcome: [pairs] flags or amounts to study in place of purchases.
         """
         kept = slice(None) if labels is None else labels >= 0
         session, slot, lag = placed.session[kept], placed.slot[kept], placed.lag[kept]
@@ -80,8 +82,9 @@ class MarginSums(Additive):
         group, ran_out = placed.group[session], placed.ran_out[session]
         cell = label, group, ran_out, placed.pair_depth[kept], slot
         add_at(self.pairs, cell)
-        bought = np.flatnonzero((placed.sessions.outcome if outcome is None else outcome)[kept])
-        add_at(self.bought, tuple(axis[bought] for axis in cell))
+        outcome = (placed.sessions.outcome if outcome is None else outcome)[kept]
+        bought = np.flatnonzero(outcome)
+        add_at(self.bought, tuple(axis[bought] for axis in cell), outcome[bought])
         missed = np.flatnonzero(lag == 1)
         add_at(self.just_missed, (label[missed], group[missed], slot[missed]))
         share = 1 / np.diff(placed.sessions.offsets)
@@ -91,7 +94,7 @@ class MarginSums(Additive):
 
     def obstacle(self, label: int = 0) -> str | None:
         """Why the effect cannot be estimated, if it cannot."""
-        pairs, bought = self.pairs[label].sum(axis=0), self.bought[label].sum(axis=0)
+        pairs, bought = self.pairs[label].sum(axis=0), self.bought[label].sum(axis=0) / self.unit
         leavers = self.sessions[label, 0]
         if not np.tril(pairs, -1).any():
             return "no served item was seen"
@@ -114,7 +117,7 @@ class MarginSums(Additive):
             return None
         replicates = (leave_groups_out(sums[label]) for sums in (self.pairs, self.bought, self.just_missed))
         pairs, bought, just_missed = replicates
-        return fit_margin(pairs, bought, just_missed, self.sessions[label])
+        return fit_margin(pairs, bought, just_missed, self.sessions[label], self.unit)
 
     def replicates(self) -> tuple[np.ndarray, np.ndarray]:
         """Each label's effect, [1 + groups, labels], and mean values, [1 + groups, labels, values]."""
@@ -139,7 +142,7 @@ def margin_effect(records: str, manifest: Manifest, splits: Iterable[Split] = SP
     if manifest.positions is None:
         return None
     slots = read_slots(records, manifest)
-    sums = MarginSums.empty(slots)
+    sums = MarginSums.empty(slots, unit=manifest.typical_amount)
     for _, sessions in read_shards(records, manifest, splits):
-        sums.add(slots.place(sessions))
+        sums.add(slots.place(sessions), outcome=sessions.value)
     return summarize(sums.replicates()[0][:, 0])
