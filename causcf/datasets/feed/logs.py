@@ -45,7 +45,8 @@ def simulate(folder: str | os.PathLike[str], feed: Feed | None = None) -> str:
     files.write_atomic(files.join(folder, "truth.json"), json.dumps(summary, indent=1))
     test_from, until = (datetime.fromtimestamp((feed.test_from + n * DAY) / 1e6, UTC) for n in (0, 2))
     job = files.join(folder, "job.toml")
-    files.write_atomic(job, _JOB.format(purchases_until=until, test_from=test_from))
+    outcome = f'outcome = "{feed.outcome}"\n' * (feed.outcome != "purchase")
+    files.write_atomic(job, _JOB.format(purchases_until=until, test_from=test_from) + outcome)
     return job
 
 
@@ -59,9 +60,10 @@ def user_table(feed: Feed) -> pa.Table:
 
 def item_table(feed: Feed) -> pa.Table:
     """Row `n` is item number `n`."""
-    columns = draw_features(
-        feed.random("item_features"), draw_items(feed).visible, feed.item_features, "item"
-    )
+    items = draw_items(feed)
+    columns = draw_features(feed.random("item_features"), items.visible, feed.item_features, "item")
+    if feed.outcome == "amount":
+        columns["item_price"] = pa.array(items.price)
     return pa.table({"item_id": ids("i", np.arange(feed.items))} | columns)
 
 
@@ -79,15 +81,15 @@ def _log_tables(visits: Visits, feed: Feed) -> dict[str, pa.Table]:
         "item_id": pa.DictionaryArray.from_arrays(visits.item.ravel(), ids("i", np.arange(feed.items))),
         "position": np.tile(np.arange(1, feed.slots + 1, dtype=np.int32), len(visits.user)),
     }
-    p_control, p_treated = visits.p_control.ravel(), visits.p_treated.ravel()
+    means = ("p_control", "p_treated", *(("y_control", "y_treated") if feed.outcome != "purchase" else ()))
+    truth = {name: getattr(visits, name).ravel() for name in means}
     leaves = pa.table({"session_id": session_id, "leave_position": visits.logged_leave_position})
     bought = visits.purchases
     purchases = {"user_id": ids("u", bought.user), "item_id": ids("i", bought.item)}
+    spent = {} if bought.amount is None else {"quantity": bought.quantity, "amount": bought.amount}
     return {
         "exposures": pa.table(pairs | {"timestamp": pa.array(visits.time[row], _TIME)}),
         "leaves": leaves.filter(visits.has_leave_row),
-        "purchases": pa.table(purchases | {"timestamp": pa.array(bought.time, _TIME)}),
-        "truth": pa.table(
-            pairs | {"p_control": p_control, "p_treated": p_treated, "ite": p_treated - p_control}
-        ),
+        "purchases": pa.table(purchases | {"timestamp": pa.array(bought.time, _TIME)} | spent),
+        "truth": pa.table(pairs | truth | {"ite": (visits.y_treated - visits.y_control).ravel()}),
     }

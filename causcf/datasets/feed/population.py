@@ -23,6 +23,16 @@ class Population:
     response: np.ndarray  # factor on the effect
     taste: np.ndarray  # [3, n]
 
+    @property
+    def extra_units(self) -> np.ndarray:
+        """For users: the mean quantity of a purchase, beyond the first unit."""
+        return 0.8 * sigmoid(1.5 * self.visible[:, 0])
+
+    @property
+    def price(self) -> np.ndarray:
+        """For items. Those that sell anyway are cheaper, so the ranker puts cheap ones first."""
+        return np.exp(3 + 0.6 * self.visible[:, 3].astype(float) - 0.6 * self.buying).round(2)
+
 
 def draw_users(feed: Feed) -> Population:
     visible, traits = _draw_traits(feed.random("users"), feed.users)

@@ -27,6 +27,7 @@ def to_sessions(visits: Visits) -> Sessions:
         bought_before=visits.bought_before[kept].ravel().view(np.uint8),
         seen_elsewhere=np.zeros(len(leave) * slots, np.uint8),
         position=np.tile(position, len(leave)),
+        amount=None if visits.value.dtype == bool else visits.value[kept].ravel().astype(np.float32),
     )
 
 

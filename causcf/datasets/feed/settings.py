@@ -6,12 +6,23 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import Field, model_validator
 
+from causcf_core.records.manifest import Outcome
 from causcf_core.sections import Section
 
 DAY = 86_400_000_000  # microseconds, and also the length of the purchase window
 START = int(datetime(2026, 3, 2, tzinfo=UTC).timestamp()) * 1_000_000
 
-_STREAMS = ("users", "items", "schedule", "pilot", "visits", "user_features", "item_features", "logging")
+_STREAMS = (
+    "users",
+    "items",
+    "schedule",
+    "pilot",
+    "visits",
+    "user_features",
+    "item_features",
+    "logging",
+    "amounts",
+)
 
 
 class Feed(Section, frozen=True):
@@ -48,6 +59,7 @@ class Feed(Section, frozen=True):
     effect_kind: Literal["added", "log-odds"] = Field(
         "added", description="Whether seeing an item adds probability or shifts the log-odds."
     )
+    outcome: Outcome = Field("purchase", description="What the job and the truth count.")
     negative_share: float = Field(0.05, ge=0, le=0.3, description="Share of items that put viewers off.")
     necessity_share: float = Field(
         0.25, ge=0, le=0.9, description="Share of items that sell anyway and gain little from being seen."

@@ -19,9 +19,9 @@ class Truth:
     def add(self, visits: Visits) -> None:
         cell = (visits.time >= self._feed.test_from).astype(int), visits.leave_position
         np.add.at(self._sessions, cell, 1)
-        np.add.at(self._effect, cell, (visits.p_treated - visits.p_control).astype(float))
+        np.add.at(self._effect, cell, (visits.y_treated - visits.y_control).astype(float))
         np.add.at(self._control, cell, visits.p_control.astype(float))
-        np.add.at(self._bought, cell, visits.outcome.astype(float))
+        np.add.at(self._bought, cell, visits.value.astype(float))
 
     def averages(self) -> dict[str, float | None]:
         """`None` where there is nothing to average."""

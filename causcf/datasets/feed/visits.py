@@ -13,19 +13,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from causcf.datasets.feed.pairs import PairIndex, Purchases
 from causcf.datasets.feed.ranker import Market, build_market
 from causcf.datasets.feed.settings import DAY, START, Feed
 
 _CHUNK_PAIRS = 500_000
 _DEPTH_FROM_MOOD = 0.6  # correlations with the logarithm of depth
 _DEPTH_FROM_USER = 0.25
-
-
-@dataclass(frozen=True)
-class Purchases:
-    user: np.ndarray
-    item: np.ndarray
-    time: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -46,6 +40,9 @@ class Visits:
     p_treated: np.ndarray
     outcome: np.ndarray
     bought_before: np.ndarray
+    y_control: np.ndarray  # in the outcome's units: for purchases, the same as the chances and `outcome`
+    y_treated: np.ndarray
+    value: np.ndarray
 
     purchases: Purchases
 
@@ -124,11 +121,21 @@ def _draw_chunk(
         random, feed, user, time, slates.item, luck < chance, earlier_luck < if_unseen
     )
 
-    pairs = _PairIndex(user, time, slates.item, feed.items)
+    pairs = PairIndex(user, time, slates.item, feed.items)
     no_other = pairs.chance_of_no_other_purchase(chance, if_unseen) * np.float32(
         np.exp(-feed.background / feed.items)
     )
     outcome, bought_before = pairs.bought_after_and_before(purchases)
+    y_control, y_treated = p_control, p_treated = 1 - (1 - if_unseen) * no_other, 1 - (1 - if_seen) * no_other
+    value = outcome
+    if feed.outcome != "purchase":
+        extra, price = market.users.extra_units, market.items.price
+        quantity = 1 + feed.random("amounts", user[0]).poisson(extra[purchases.user])
+        purchases = replace(purchases, quantity=quantity, amount=quantity * price[purchases.item])
+        value = pairs.total_after(purchases, getattr(purchases, feed.outcome))
+        each = (1 + extra[user, None]) * (price[slates.item] if feed.outcome == "amount" else 1)
+        others = pairs.expected_other_purchases(chance, if_unseen) + feed.background / feed.items
+        y_control, y_treated = (((own + others) * each).astype("f4") for own in (if_unseen, if_seen))
 
     return Visits(
         session=session,
@@ -138,10 +145,13 @@ def _draw_chunk(
         logged_leave_position=leave,
         has_leave_row=np.ones(len(user), bool),
         item=slates.item,
-        p_control=1 - (1 - if_unseen) * no_other,
-        p_treated=1 - (1 - if_seen) * no_other,
+        p_control=p_control,
+        p_treated=p_treated,
         outcome=outcome,
         bought_before=bought_before,
+        y_control=y_control,
+        y_treated=y_treated,
+        value=value,
         purchases=purchases,
     )
 
@@ -185,41 +195,3 @@ def _draw_purchases(
     when = START - DAY + random.integers(days * DAY, size=len(buyer))
     parts.append((buyer, random.integers(feed.items, size=len(buyer)), when))
     return Purchases(*(np.concatenate(column) for column in zip(*parts, strict=True)))
-
-
-class _PairIndex:
-    """The served pairs in order of user, item and time, so that repeats of a pair are neighbours."""
-
-    def __init__(self, user: np.ndarray, time: np.ndarray, item: np.ndarray, items: int) -> None:
-        self._shape, self._items = item.shape, items
-        key = (user[:, None] * items + item).ravel()
-        self._order = np.argsort(key, kind="stable")
-        self._key = key[self._order]
-        self._time = time[self._order // item.shape[1]]
-
-    def chance_of_no_other_purchase(self, after: np.ndarray, before: np.ndarray) -> np.ndarray:
-        """That no purchase arising from another session falls in each pair's window."""
-        none = np.ones(after.size, np.float32)
-        first, lag = np.flatnonzero(self._key[1:] == self._key[:-1]), 1
-        while len(first):
-            gap = (self._time[first + lag] - self._time[first]) / DAY
-            earlier, later = self._order[first], self._order[first + lag]
-            shared = np.maximum(1 - gap, 0)
-            none[later] *= 1 - shared * after.take(earlier)
-            none[earlier] *= 1 - shared * after.take(later)
-            none[earlier] *= 1 - np.maximum(1 - np.abs(gap - 1), 0) * before.take(later)
-            lag += 1
-            first = first[(gap < 2) & (first + lag < after.size)]
-            first = first[self._key[first + lag] == self._key[first]]
-        return none.reshape(self._shape)
-
-    def bought_after_and_before(self, purchases: Purchases) -> tuple[np.ndarray, np.ndarray]:
-        key = purchases.user * self._items + purchases.item
-        start = np.searchsorted(self._key, key)
-        count = np.searchsorted(self._key, key, "right") - start
-        pair = np.repeat(start - np.cumsum(count) + count, count) + np.arange(count.sum())
-        days_later = (np.repeat(purchases.time, count) - self._time[pair]) // DAY
-        after, before = np.zeros((2, len(self._key)), bool)
-        after[self._order[pair[days_later == 0]]] = True
-        before[self._order[pair[days_later == -1]]] = True
-        return after.reshape(self._shape), before.reshape(self._shape)

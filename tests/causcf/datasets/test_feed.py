@@ -121,3 +121,20 @@ def test_bad_settings_are_refused(tmp_path):
 def test_importing_it_is_light():
     check = "import sys, causcf.datasets.feed; assert not {'pandas', 'scipy'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", check], check=True)
+
+
+@pytest.mark.parametrize("outcome", ["quantity", "amount"])
+def test_true_amounts_match_the_draws_and_leave_the_purchases_as_they_were(outcome):
+    crowded = SMALL | {
+        "sessions": 20_000,
+        "users": 1500,
+        "daily_sessions": 2,
+        "background": 2,
+        "effect": 0.03,
+    }
+    names = "seen", "y_control", "y_treated", "value", "outcome"
+    seen, y_control, y_treated, value, bought = gather(Feed(**crowded, outcome=outcome), *names)
+    assert (bought == gather(Feed(**crowded), "outcome")[0]).all()
+    assert (bought == (value > 0)).all()
+    assert value[seen].mean() == pytest.approx(y_treated[seen].mean(), rel=0.04)
+    assert value[~seen].mean() == pytest.approx(y_control[~seen].mean(), rel=0.04)
