@@ -6,7 +6,7 @@ import sys
 
 import typer
 
-from causcf.cli import cluster, examples, serve, split, stages
+from causcf.cli import cluster, examples, importing, serve, split, stages
 from causcf_core import roles
 from causcf_core.errors import exit_code
 
@@ -17,7 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for group in examples, stages, serve, cluster, split:
+for group in examples, importing, stages, serve, cluster, split:
     app.add_typer(group.commands)
 
 
