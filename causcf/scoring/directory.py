@@ -1,19 +1,34 @@
 """The features of users and items, by id, as an export takes them."""
 
+import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from causcf_core import progress
 from causcf_core.errors import InputError
 from causcf_core.exports import Card
 from causcf_core.features import conform
+from causcf_core.features.history import (
+    Activity,
+    Side,
+    append_columns,
+    day_keys,
+    days_in_name,
+    feature_names,
+    read_activity,
+    split_keys,
+)
+from causcf_core.log_settings import TableName
 from causcf_core.records.items import Items, read_items
-from causcf_core.records.manifest import Features, read_manifest
-from causcf_core.settings import Job, TableName
+from causcf_core.records.manifest import Features, read_manifest, read_whole_manifest
+from causcf_core.settings import Job
 from causcf_core.tables import Versions, open_log, sort_versions, take_rows
 from causcf_core.tables.columns import find_header
+from causcf_core.tables.times import DAY, to_datetime
 
 
 class Found(NamedTuple):
@@ -62,32 +77,79 @@ class LevelDirectory(Directory):
         return super().find(pc.coalesce(self._level.take(pa.array(rows, mask=rows < 0)), ids), times)
 
 
+class _WithHistory(Directory):
+    """Adds the behaviour features that the last `prepare` stored."""
+
+    def __init__(self, listed: Directory, read: Callable[[bool], Activity], names: list[str]) -> None:
+        self._listed, self._activity, self._names = listed, functools.cache(read), names
+        self.ids = listed.ids
+
+    def find(self, ids: pa.Array, times: np.ndarray | None = None) -> Found:
+        (ids, features, row), day = self._listed.find(ids, times), None
+        if times is not None:
+            keys, row = np.unique(day_keys(row, times // DAY), return_inverse=True)
+            version, day = split_keys(keys)
+            ids, features = ids.take(version), take_rows(features, version)
+        recent = self._activity(times is None).features(ids, day)
+        return Found(ids, append_columns(features, recent).select(self._names), row)
+
+
 def read_users(job: Job, card: Card) -> Directory:
-    return _read(job, "users", "user_id", card.user_features)
+    return _with_history(job, "user", card.user_features, functools.partial(_read, job, "users", "user_id"))
 
 
 def read_catalogue(job: Job, card: Card) -> Directory:
     """Today's items table, so that new items can be scored. With `item_level`, the levels as prepared."""
-    if not card.item_level:
-        return _read(job, "items", "item_id", card.item_features)
-    manifest = read_manifest(job.records)
-    if {manifest.item_level, job.logs.item_level} != {card.item_level}:
-        raise InputError(
-            f"The model was trained with item_level = {card.item_level!r}. Run `causcf run` again."
+    if card.item_level:
+        read = functools.partial(_read_levels, job, card.item_level)
+    else:
+        read = functools.partial(_read, job, "items", "item_id")
+    return _with_history(job, "item", card.item_features, read)
+
+
+def _with_history(
+    job: Job, side: Side, features: Features, read: Callable[[Features], Directory]
+) -> Directory:
+    if not job.logs.history:
+        return read(features)
+    manifest = read_whole_manifest(job.records)
+    history, outcome = manifest.history, manifest.outcome
+    names = feature_names(side, outcome, history.days) if history else []
+    listed = tuple(feature for feature in features.numbers if feature.name not in names)
+    directory = read(features.model_copy(update={"numbers": listed}))
+    if not history or len(listed) == len(features.numbers):
+        return directory
+    if side == "user":
+        progress.say(
+            f"History is as the last `prepare` left it, up to {to_datetime(history.until * DAY):%F} UTC."
         )
+    read_days = functools.partial(read_activity, job.records, side, history, outcome)
+    return _WithHistory(directory, read_days, features.names)
+
+
+def _read_levels(job: Job, item_level: str, features: Features) -> Directory:
+    manifest = read_manifest(job.records)
+    if {manifest.item_level, job.logs.item_level} != {item_level}:
+        raise InputError(f"The model was trained with item_level = {item_level!r}. Run `causcf run` again.")
     items = read_items(job.records, manifest)
     members, _ = sort_versions(open_log(job.logs, "items").read(skip_unusable=True), "item_id")
-    level = members[find_header(card.item_level, members.column_names, str(job.logs.items))].combine_chunks()
-    return LevelDirectory(items, conform(items.features, card.item_features), members, level)
+    level = members[find_header(item_level, members.column_names, str(job.logs.items))].combine_chunks()
+    return LevelDirectory(items, conform(items.features, features), members, level)
 
 
 def _read(job: Job, name: TableName, key: str, features: Features) -> Directory:
-    if not getattr(job.logs, name):
+    source = open_log(job.logs, name) if getattr(job.logs, name) else None
+    absent = [feature for feature in features.names if not source or feature not in source.names]
+    if days := next(filter(None, map(days_in_name, absent)), None):
+        raise InputError(
+            f'The model was trained with history = "{days}d", and the job or its records lack those '
+            "features. Restore the [logs] settings and run `causcf prepare`, or run `causcf run` again."
+        )
+    if source is None:
         if features.names:
             raise InputError(f"The model uses features of {name}, so `{name}` must be set under [logs].")
         return Directory(pa.array([], pa.string()), np.empty(0, np.int64), pa.table({}))
-    source = open_log(job.logs, name)
-    if absent := [feature for feature in features.names if feature not in source.names]:
+    if absent:
         raise InputError(
             f"{source.location}: no column {absent[0]!r}, which the model was trained on. "
             "Restore it, or run `causcf run` again."

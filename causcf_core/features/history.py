@@ -3,6 +3,7 @@
 `prepare` and `score` both compute them here, from the same daily sums, so a model gets what it learned from.
 """
 
+import re
 from typing import Literal
 
 import numpy as np
@@ -31,6 +32,12 @@ def summed_columns(side: Side, outcome: Outcome) -> tuple[str, ...]:
 def feature_names(side: Side, outcome: Outcome, days: int) -> list[str]:
     sums = [f"{side}_{column}_{days}d" for column in summed_columns(side, outcome)]
     return sums + [f"{side}_days_since_{event}" for event in _LATEST[side]]
+
+
+def days_in_name(name: str) -> int | None:
+    """The `days` for which `feature_names` would give this name."""
+    match = re.fullmatch(r"(?:user|item)_(?:views|quantity|amount)_(\d+)d", name)
+    return int(match[1]) if match else None
 
 
 def day_keys(code: np.ndarray, day: np.ndarray) -> np.ndarray:
