@@ -4,24 +4,27 @@ import pydantic
 
 from causcf_core import files
 from causcf_core.errors import InputError
-from causcf_core.records.manifest import Features
+from causcf_core.records.manifest import TWO_LEVELS, Features, Outcome
 from causcf_core.settings import Job
 from causcf_core.training_state import Epoch
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the latest that can be read; a card states the oldest that describes its export
 GRAPH = "saved_model.pb"  # an export is whole once it has this file
 
 
 class Card(pydantic.BaseModel, frozen=True):
     """`assets.extra/card.json` in an export: enough to feed it when the records have changed or gone."""
 
-    format_version: int = FORMAT_VERSION
+    format_version: int = 1
     model: str
     records_fingerprint: str
     settings: dict[str, object]  # the [train] section
     user_features: Features
     item_features: Features
     item_level: str | None
+    yields_effect: bool = True  # otherwise the export's one output is `score`
+    levels: tuple[str, ...] = TWO_LEVELS  # if more than two, the columns of `ite_by_level`
+    outcome: Outcome = "purchase"  # the unit of `ite`
     uses_positions: bool
     caveat: str | None = None
     epochs: tuple[Epoch, ...]
@@ -59,6 +62,12 @@ def latest_export(job: Job, model: str) -> str:
 
 def card_path(export: str) -> str:
     return files.join(export, "assets.extra", "card.json")
+
+
+def write_card(export: str, card: Card) -> None:
+    plain = card.yields_effect and len(card.levels) == 2 and card.outcome == "purchase"
+    versioned = card.model_copy(update={"format_version": 1 if plain else 2})
+    files.write_atomic(card_path(export), versioned.model_dump_json())
 
 
 def read_card(export: str) -> Card:

@@ -7,13 +7,15 @@ import pyarrow as pa
 
 from causcf_core import files
 from causcf_core.records.items import read_items
-from causcf_core.records.manifest import TRAINING_DAYS, Shard, read_manifest
+from causcf_core.records.manifest import TRAINING_DAYS, Features, Shard, read_manifest
+from causcf_core.records.shards import read_shard
 from trainer.columns import stack_columns, table_columns
 from trainer.encoding import Encoded, Encoder, Ids
 
 MAX_ID_ROWS = 2**22
 # Users are hashed, as nothing may list them. Spare rows keep most apart, and new users off trained rows.
 ROWS_PER_USER = 8
+_PAIRS_FOR_SHARES = 2_000_000
 
 
 class Data:
@@ -26,7 +28,11 @@ class Data:
             sum(getattr(shard, count) for shard in self.train)
             for count in ("sessions", "users", "pairs", "purchased")
         )
-        self.purchase_rate = (self.purchased + 1) / (self.pairs + 2)
+        self.levels = len(manifest.levels)
+        stood_for = sum(shard.weight or shard.pairs for shard in self.train)
+        self.purchase_rate = (self.purchased + 1) / (stood_for + 2)
+        amount = sum(shard.amount or 0 for shard in self.train)
+        self.mean_amount = amount / self.purchased if amount > 0 else 1.0  # of a purchase
         self.base_logit = float(np.log(self.purchase_rate / (1 - self.purchase_rate)))
 
         self.item_pairs = np.bincount(items.item_of_row, items.treated + items.control)
@@ -38,6 +44,23 @@ class Data:
 
     def path(self, shard: Shard) -> str:
         return files.join(self.records, shard.path)
+
+    @cached_property
+    def class_shares(self) -> np.ndarray:
+        """[levels, not bought then bought]: weighted shares of the first training shards. None is zero."""
+        totals, pairs = np.tile([1 - self.purchase_rate, self.purchase_rate], self.levels), 0
+        for shard in self.train:
+            sessions = read_shard(self.path(shard), Features())
+            classes = 2 * sessions.treatment.astype(int) + sessions.outcome
+            totals += np.bincount(classes, sessions.weight, len(totals))
+            if (pairs := pairs + shard.pairs) >= _PAIRS_FOR_SHARES:
+                break
+        return totals.reshape(-1, 2) / totals.sum()
+
+    @property
+    def level_rates(self) -> np.ndarray:
+        """Each level's purchase rate."""
+        return self.class_shares[:, 1] / self.class_shares.sum(axis=1)
 
     @cached_property
     def encoded_items(self) -> Encoded:

@@ -7,19 +7,20 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from causcf_core import files
 from causcf_core.errors import RunError
-from causcf_core.exports import GRAPH, Card, card_path, publish
+from causcf_core.exports import GRAPH, Card, publish, write_card
 from causcf_core.settings import Job
 from causcf_core.training_state import TrainingState
 from trainer.columns import argument_name
 from trainer.data import Data
-from trainer.models.base import EffectModel
+from trainer.models import yields_effect
+from trainer.models.base import Model
 from trainer.signatures import Servable, Signature
 
 
-def export(job: Job, data: Data, model: EffectModel, state: TrainingState) -> str:
+def export(job: Job, data: Data, model: Model, state: TrainingState) -> str:
     """Returns the new version's folder."""
     name, manifest = job.train.model, data.manifest
-    servable = Servable(model, data)
+    servable = Servable(model, data, yields_effect(name))
     if not all(tf.reduce_all(tf.math.is_finite(v)) for v in servable.variables if v.dtype.is_floating):
         raise RunError("The model's weights are not all finite, so nothing was exported.")
 
@@ -37,12 +38,15 @@ def export(job: Job, data: Data, model: EffectModel, state: TrainingState) -> st
         user_features=manifest.user_features,
         item_features=manifest.item_features,
         item_level=manifest.item_level,
+        yields_effect=yields_effect(name),
+        levels=manifest.levels,
+        outcome=manifest.outcome,
         uses_positions=model.uses_positions,
         caveat=model.caveat,
         epochs=state.epochs,
         best_epoch=state.best_epoch,
     )
-    files.write_atomic(card_path(partial), card.model_dump_json())
+    write_card(partial, card)
     return publish(partial, job, name)
 
 

@@ -15,6 +15,7 @@ State = TypeVar("State")
 
 SHARD_SIGNATURE = (tf.TensorSpec([], tf.string), tf.TensorSpec([2], tf.int64))  # path, shuffle seed
 _MAX_SESSIONS_PER_SHARD = 2**31 - 1
+_PAIR_COLUMNS = ("treatment", "outcome", "position", "amount", "weight")
 
 
 class Batch(NamedTuple):
@@ -24,10 +25,31 @@ class Batch(NamedTuple):
     items: Encoded
     pairs: Indexed
     item_share: tf.Tensor  # [items] the part of each item's training pairs that this batch holds
-    treatment: tf.Tensor  # [pairs] int32
-    outcome: tf.Tensor  # [pairs] float32
+    treatment: tf.Tensor  # [pairs] int32 level; 0 is the control
+    outcome: tf.Tensor  # [pairs] float32, 1 if bought
     position: tf.Tensor | None  # [pairs] int32
     leave_position: tf.Tensor | None  # [sessions] int32
+    amount: tf.Tensor | None  # [pairs] float32
+    weight: tf.Tensor | None  # [pairs] float32: how many pairs each stands for
+
+    @property
+    def weights(self) -> tf.Tensor:
+        return tf.ones_like(self.outcome) if self.weight is None else self.weight
+
+    def only(self, wanted: tf.Tensor) -> "Batch":
+        """The pairs for which `wanted` is true, with all the users and items."""
+        rows = tf.where(wanted)[:, 0]
+        columns = {name: getattr(self, name) for name in _PAIR_COLUMNS}
+        return self._replace(
+            pairs=IndexedForTraining(*(tf.gather(side, rows) for side in self.pairs.rows)),
+            **{name: tf.gather(values, rows) for name, values in columns.items() if values is not None},
+        )
+
+    def thinned(self, share: tf.Tensor | float, seed: tf.Tensor) -> "Batch":
+        """Every purchase and about this share of the other pairs, weighted to stand for them all."""
+        share = tf.maximum(tf.minimum(share, 1.0), self.outcome)
+        kept = tf.random.stateless_uniform(tf.shape(share), seed) < share
+        return self._replace(weight=self.weights / share).only(kept)
 
 
 class ItemTable:
@@ -83,9 +105,12 @@ class Reader:
         records = tf.data.TFRecordDataset(path).batch(_MAX_SESSIONS_PER_SHARD, drop_remainder=False)
         records = tf.random.experimental.stateless_shuffle(records.get_single_element(), seed)
 
-        features = self._data.manifest.user_features
+        manifest = self._data.manifest
+        features = manifest.user_features
         names = ["item_row", "treatment", "outcome"]
-        names += ["position", "leave_position"] if self._data.manifest.positions else []
+        names += ["position", "leave_position"] if manifest.positions else []
+        names += ["amount"] if manifest.outcome != "purchase" else []
+        names += ["weight"] if manifest.weighted else []
         spec = {name: tf.io.FixedLenFeature([], tf.string) for name in ["user_id", *names]}
         spec[shards.NUMBERS_FIELD] = tf.io.FixedLenFeature([], tf.string, "")
         if features.categories:
@@ -127,6 +152,6 @@ class Reader:
             item_share=tf.cast(counts, tf.float32) / training_pairs,
             treatment=tf.cast(fields["treatment"][pairs], tf.int32),
             outcome=tf.cast(fields["outcome"][pairs], tf.float32),
-            position=fields["position"][pairs] if "position" in fields else None,
             leave_position=fields["leave_position"][sessions] if "position" in fields else None,
+            **{name: fields[name][pairs] if name in fields else None for name in _PAIR_COLUMNS[2:]},
         )

@@ -10,10 +10,10 @@ _GRID_ADVANTAGE = 64
 
 class Pairing(Protocol):
     def user(self, values: tf.Tensor) -> tf.Tensor:
-        """Spreads one value a user over the pairs."""
+        """Spreads one value, or one vector, a user over the pairs."""
 
     def item(self, values: tf.Tensor) -> tf.Tensor:
-        """Spreads one value an item over the pairs."""
+        """Spreads one value, or one vector, an item over the pairs."""
 
     def dot(self, users: tf.Tensor, items: tf.Tensor) -> tf.Tensor:
         """Each pair's inner product of its user's and its item's vectors."""
@@ -49,7 +49,7 @@ class Indexed:
     """Each pair names a row of the users and a row of the items. Results are [pairs]."""
 
     def __init__(self, user_row: tf.Tensor, item_row: tf.Tensor) -> None:
-        self.user_row, self.item_row = user_row, item_row
+        self.rows = self.user_row, self.item_row = user_row, item_row
 
     def user(self, values: tf.Tensor) -> tf.Tensor:
         return self._spread(values, self.user_row)
@@ -69,7 +69,7 @@ class Indexed:
         return tf.gather(values, rows)
 
     def _within_grid(self, users: tf.Tensor, items: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        cells = tf.cast(tf.stack([self.user_row, self.item_row], axis=1), tf.int64)
+        cells = tf.cast(tf.stack(self.rows, axis=1), tf.int64)
         return cells, tf.stack([tf.shape(side, tf.int64)[0] for side in (users, items)])
 
 
@@ -92,6 +92,8 @@ class IndexedForTraining(Indexed):
         @tf.custom_gradient
         def gather(values: tf.Tensor) -> tuple[tf.Tensor, Any]:
             def gradient(upstream: tf.Tensor) -> tf.Tensor:
+                if values.shape.rank == 2:
+                    return tf.math.unsorted_segment_sum(upstream, rows, tf.shape(values)[0])
                 return tf.raw_ops.Bincount(arr=rows, size=tf.size(values), weights=upstream)
 
             return tf.gather(values, rows), gradient

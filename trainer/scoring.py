@@ -6,6 +6,7 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
+from causcf_core.errors import InputError
 from causcf_core.exports import read_card
 from trainer.columns import argument_name, table_columns
 
@@ -15,14 +16,24 @@ _GRID_AT_ONCE = 262_144
 
 
 class Effects(NamedTuple):
-    p_control: np.ndarray
-    p_treated: np.ndarray
-    ite: np.ndarray
+    p_control: np.ndarray  # chances of a purchase
+    p_treated: np.ndarray  # at the first level above the control
+    ite: np.ndarray  # in the outcome's units
+    y_control: np.ndarray | None = None  # the expected quantity or amount, if that is the outcome
+    y_treated: np.ndarray | None = None
+    ite_by_level: np.ndarray | None = None  # with more than two levels: a last axis for them, zero first
+
+
+class Scores(NamedTuple):
+    """All that a model says if it yields no effect."""
+
+    score: np.ndarray
 
 
 class Scorer:
     def __init__(self, export: str) -> None:
         self.card = read_card(export)
+        self._named = Effects if self.card.yields_effect else Scores
         self._loaded = tf.saved_model.load(export)
 
     def known_items(self) -> pa.Array:
@@ -33,31 +44,48 @@ class Scorer:
         return self._tower("user_vectors", "user_id", user_id, features)["vectors"]
 
     def item_vectors(self, item_id: pa.Array, features: pa.Table) -> tuple[np.ndarray, np.ndarray]:
-        """Also whether each item is supported."""
+        """Also whether each item is supported. None is, if the logs cannot back the model's effects."""
         outputs = self._tower("item_vectors", "item_id", item_id, features)
-        return outputs["vectors"], outputs["supported"]
+        return outputs["vectors"], outputs["supported"] & (self.card.caveat is None)
 
     def effects(
         self, users: np.ndarray, items: np.ndarray, user_row: np.ndarray, item_row: np.ndarray
     ) -> Effects:
+        results = self.results(users, items, user_row, item_row)
+        if not isinstance(results, Effects):
+            raise InputError(
+                f"{self.card.model} yields a score to rank by, and no effect. Choose another --model."
+            )
+        return results
+
+    def scores(
+        self, users: np.ndarray, items: np.ndarray, user_row: np.ndarray, item_row: np.ndarray
+    ) -> np.ndarray:
+        """What the model ranks by: its effect, or else its score."""
+        results = self.results(users, items, user_row, item_row)
+        return results.ite if isinstance(results, Effects) else results.score
+
+    def results(
+        self, users: np.ndarray, items: np.ndarray, user_row: np.ndarray, item_row: np.ndarray
+    ) -> Effects | Scores:
         """Each pair names a row of the user vectors and a row of the item vectors."""
-        parts = []
+        parts, signature = [], "effects" if self.card.yields_effect else "scores"
         for part in _slices(len(user_row), _PAIRS_AT_ONCE):
             (own_users, user), (own_items, item) = (
                 _in_use(users, user_row[part]),
                 _in_use(items, item_row[part]),
             )
             parts.append(
-                self._call("effects", users=own_users, items=own_items, user_row=user, item_row=item)
+                self._call(signature, users=own_users, items=own_items, user_row=user, item_row=item)
             )
-        return Effects(**_concatenate(parts))
+        return self._named(**_concatenate(parts))
 
-    def top(self, users: np.ndarray, items: np.ndarray, count: int) -> tuple[np.ndarray, Effects]:
-        """The rows of each user's best items by effect, and their scores, all [users, count]. Exact."""
+    def top(self, users: np.ndarray, items: np.ndarray, count: int) -> tuple[np.ndarray, Effects | Scores]:
+        """The rows of each user's best items, and their results, all [users, count]. Exact."""
         shared = {"items": tf.constant(items), "count": tf.constant(min(count, len(items)))}
         parts = _slices(len(users), max(1, _GRID_AT_ONCE // len(items)))
         best = _concatenate([self._call("top", users=users[part], **shared) for part in parts])
-        return best.pop("item_row"), Effects(**best)
+        return best.pop("item_row"), self._named(**best)
 
     def _tower(self, signature: str, key: str, ids: pa.Array, features: pa.Table) -> dict[str, np.ndarray]:
         table = pa.table([ids, *features.columns], names=[key, *features.column_names])

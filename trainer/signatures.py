@@ -8,20 +8,21 @@ import tensorflow as tf
 from trainer.columns import column_specs, stack_columns
 from trainer.data import Data
 from trainer.encoding import KeyIndex, hash_text
-from trainer.models.base import EffectModel, Probabilities
+from trainer.models.base import Model
 from trainer.pairing import Aligned, Grid, Indexed
 
 Tensors = dict[str, tf.Tensor]
 Signature = tuple[Callable[[Tensors], Tensors], dict[str, tf.TensorSpec]]
 
 _ITEMS_AT_ONCE = 65_536
+_PAIRS_THROUGH_LAYERS = 4096  # keeps a per-pair network's activations in the processor's cache
 
 
 class Servable:
     """A trained model and its catalogue: each known item's id, current vector and support."""
 
-    def __init__(self, model: EffectModel, data: Data) -> None:
-        self._model, self._data = model, data
+    def __init__(self, model: Model, data: Data, yields_effect: bool) -> None:
+        self._model, self._data, self._yields_effect = model, data, yields_effect
         current = data.items.current_rows
         ids = data.items.item_id.take(current).to_pylist()
         self._index = KeyIndex(hash_text(ids).numpy())
@@ -54,7 +55,7 @@ class Servable:
             "user_vectors": (lambda inputs: {"vectors": self._users(inputs)}, user),
             "item_vectors": (self._describe_items, item),
             "catalogue": (lambda _: {"item_id": self._ids.value()}, {}),
-            "effects": (self._effects, vectors | rows),
+            "effects" if self._yields_effect else "scores": (self._pairs, vectors | rows),
             "top": (self._top, vectors | {"count": tf.TensorSpec([], tf.int32)}),
         }
 
@@ -70,28 +71,46 @@ class Servable:
         return self._index.find(hash_text(inputs["item_id"]))
 
     def _serve(self, inputs: Tensors) -> Tensors:
-        return _outputs(self._model.probabilities(self._users(inputs), self._items(inputs), Aligned()))
+        return self._model.results(self._users(inputs), self._items(inputs), Aligned())
 
     def _rank(self, inputs: Tensors) -> Tensors:
         items = tf.gather(self._vectors, self._catalogue_rows(inputs))
-        return _outputs(self._model.probabilities(self._users(inputs), items, Aligned()))
+        return self._model.results(self._users(inputs), items, Aligned())
 
     def _describe_items(self, inputs: Tensors) -> Tensors:
         supported = tf.gather(self._supported, self._catalogue_rows(inputs))
         return {"vectors": self._items(inputs), "supported": supported}
 
-    def _effects(self, inputs: Tensors) -> Tensors:
+    def _pairs(self, inputs: Tensors) -> Tensors:
         pairs = Indexed(inputs["user_row"], inputs["item_row"])
-        return _outputs(self._model.probabilities(inputs["users"], inputs["items"], pairs))
+        return self._model.results(inputs["users"], inputs["items"], pairs)
 
     def _top(self, inputs: Tensors) -> Tensors:
-        outputs = _outputs(self._model.probabilities(inputs["users"], inputs["items"], Grid()))
-        best = tf.math.top_k(outputs["ite"], inputs["count"]).indices
-        return {name: tf.gather(grid, best, batch_dims=1) for name, grid in outputs.items()} | {
+        users, items = inputs["users"], inputs["items"]
+        grids = (
+            self._in_pieces(users, items)
+            if self._model.per_pair
+            else self._model.results(users, items, Grid())
+        )
+        best = tf.math.top_k(grids["ite" if self._yields_effect else "score"], inputs["count"]).indices
+        return {name: tf.gather(grid, best, batch_dims=1) for name, grid in grids.items()} | {
             "item_row": best
         }
 
+    def _in_pieces(self, users: tf.Tensor, items: tf.Tensor) -> Tensors:
+        """Every user with every item, a few pairs at a time, as layers take far more memory than results."""
+        rows, columns = tf.shape(users)[0], tf.shape(items)[0]
+        cells = rows * columns
 
-def _outputs(probabilities: Probabilities) -> Tensors:
-    control, treated = probabilities
-    return {"p_control": control, "p_treated": treated, "ite": treated - control}
+        def piece(start: tf.Tensor) -> Tensors:
+            cell = tf.minimum(start + tf.range(_PAIRS_THROUGH_LAYERS), cells - 1)
+            sides = tf.gather(users, cell // columns), tf.gather(items, cell % columns)
+            return self._model.results(*sides, Aligned())
+
+        def as_grid(pieces: tf.Tensor) -> tf.Tensor:
+            rest = pieces.shape[2:].as_list()
+            return tf.reshape(tf.reshape(pieces, [-1, *rest])[:cells], [rows, columns, *rest])
+
+        starts = tf.range(0, cells, _PAIRS_THROUGH_LAYERS)
+        kinds = dict.fromkeys(piece(0), tf.float32)
+        return tf.nest.map_structure(as_grid, tf.map_fn(piece, starts, fn_output_signature=kinds))

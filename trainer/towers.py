@@ -44,8 +44,8 @@ class Table(keras.layers.Layer):
 class IdEmbedding(Table):
     """Rows start at zero, so an id that training never saw adds nothing."""
 
-    def __init__(self, encoder: Encoder, width: int) -> None:
-        super().__init__(np.zeros((encoder.ids.size, width), np.float32), pace=5.0)
+    def __init__(self, encoder: Encoder, width: int, pace: float = 5.0) -> None:
+        super().__init__(np.zeros((encoder.ids.size, width), np.float32), pace)
 
     def of(self, encoded: Encoded) -> tf.Tensor:
         return self(encoded.id, tf.range(tf.size(encoded.id)), tf.size(encoded.id))
@@ -104,3 +104,18 @@ class Network(keras.layers.Layer):
                 tf.matmul(tf.nn.relu(values) if layer else values, tf.reshape(kernel, shape)), bias
             )
         return values, 2 * tf.add_n([tf.nn.l2_loss(kernel) for kernel in kernels])
+
+
+class Tower(keras.layers.Layer):
+    """Equation 6 of the paper: an id's and its features' embeddings, through dense layers."""
+
+    def __init__(self, encoder: Encoder, widths: tuple[int, ...], seeds: Seeds, gain: float = 0.1) -> None:
+        super().__init__()
+        self.ids = IdEmbedding(encoder, EMBEDDING_WIDTH)
+        self.features = FeatureEmbedding(encoder, EMBEDDING_WIDTH, seeds)
+        self.network = Network((EMBEDDING_WIDTH + self.features.width, *widths), seeds, gain)
+
+    def call(self, encoded: Encoded) -> tuple[tf.Tensor, Squares]:
+        ids = self.ids.of(encoded)
+        vectors, shared = self.network(tf.concat([ids, self.features.of(encoded)], axis=1))
+        return vectors, Squares(tf.reduce_sum(ids**2, axis=1), shared)

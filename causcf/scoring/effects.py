@@ -15,7 +15,7 @@ from causcf_core.records.shards import read_shard
 from causcf_core.settings import Job
 
 if TYPE_CHECKING:
-    from trainer.scoring import Effects, Scorer
+    from trainer.scoring import Effects, Scorer, Scores
 
 _ROWS_PER_BATCH = 1_000_000
 _USERS_PER_BATCH = 50_000
@@ -27,7 +27,7 @@ class JobScorer:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._export = exports.latest_export(job, job.train.model)
-        card = exports.read_card(self._export)
+        self._card = card = exports.read_card(self._export)
         if card.caveat:
             progress.say(f"Warning: {card.caveat}")
         self._users, self._items = read_users(job, card), read_catalogue(job, card)
@@ -45,8 +45,8 @@ class JobScorer:
         users, items = self._users.find(user_id, times), self._items.find(item_id, times)
         user_vectors = self._scorer.user_vectors(users.ids, users.features)
         item_vectors, supported = self._scorer.item_vectors(items.ids, items.features)
-        effects = self._scorer.effects(user_vectors, item_vectors, users.row, items.row)
-        return _table(user_id, item_id, effects, supported[items.row])
+        results = self._scorer.results(user_vectors, item_vectors, users.row, items.row)
+        return self._table(user_id, item_id, results, supported[items.row])
 
     def top_of_shared(self, count: int, item_id: pa.Array | None) -> Iterator[pa.Table]:
         """Every user's best among these items, or among all known items."""
@@ -62,20 +62,32 @@ class JobScorer:
         for start in range(0, len(everyone), size):
             users = self._users.find(everyone[start : start + size])
             user_vectors = self._scorer.user_vectors(users.ids, users.features)
-            best, effects = self._scorer.top(user_vectors, item_vectors, count)
+            best, results = self._scorer.top(user_vectors, item_vectors, count)
             user_row, rank = np.divmod(np.arange(best.size), count)
-            table = _table(
-                users.ids.take(user_row), item_id.take(best.ravel()), effects, supported[best.ravel()]
+            table = self._table(
+                users.ids.take(user_row), item_id.take(best.ravel()), results, supported[best.ravel()]
             )
             yield table.append_column("rank", pa.array(rank + 1))
 
     def top_of_own(self, count: int, candidates: pa.Table) -> pa.Table:
         """Each listed user's best among the items listed for that user."""
         scored = self.pairs(candidates.group_by(["user_id", "item_id"]).aggregate([]))
-        scored = scored.sort_by([("user_id", "ascending"), ("ite", "descending"), ("item_id", "ascending")])
+        key = "ite" if self._card.yields_effect else "score"
+        scored = scored.sort_by([("user_id", "ascending"), (key, "descending"), ("item_id", "ascending")])
         user = pc.dictionary_encode(scored["user_id"].combine_chunks()).indices.to_numpy()
         rank = np.arange(len(user)) - np.searchsorted(user, user) + 1
         return scored.append_column("rank", pa.array(rank)).filter(rank <= count)
+
+    def _table(
+        self, user_id: pa.Array, item_id: pa.Array, results: "Effects | Scores", supported: np.ndarray
+    ) -> pa.Table:
+        columns = {name: values for name, values in results._asdict().items() if values is not None}
+        if (by_level := columns.pop("ite_by_level", None)) is not None:
+            columns |= {
+                f"ite_{name}": by_level[..., level] for level, name in enumerate(self._card.levels) if level
+            }
+        flat = {name: values.ravel() for name, values in columns.items()}
+        return pa.table({"user_id": user_id, "item_id": item_id, **flat, "supported": supported})
 
     def _known_users(self) -> pa.Array:
         """Those of the users table, and those who appear only in the logs."""
@@ -88,8 +100,3 @@ class JobScorer:
 
 def _sorted_distinct(ids: pa.Array) -> pa.Array:
     return pc.unique(ids).sort()
-
-
-def _table(user_id: pa.Array, item_id: pa.Array, effects: "Effects", supported: np.ndarray) -> pa.Table:
-    scores = {name: values.ravel() for name, values in effects._asdict().items()}
-    return pa.table({"user_id": user_id, "item_id": item_id, **scores, "supported": supported})

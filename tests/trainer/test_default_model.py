@@ -8,7 +8,7 @@ from scipy import optimize, special
 import causcf
 from tests.trainer.shop import EFFECT, ITEMS
 from trainer.models.causcf import fitting
-from trainer.models.causcf.link import Coefficients, Link, Scores
+from trainer.models.causcf.link import Coefficients, Link, Scores, join_levels
 
 
 def test_it_finds_the_one_item_that_needs_showing(shop):
@@ -38,16 +38,19 @@ def test_it_removes_the_bias_of_hidden_intent_and_of_leaving_after_a_find(tmp_pa
 
 def test_the_link_on_a_worked_example():
     # Odds of 1 to 9 double to 2 to 9, so q = 2/11. Then s = 0.5 of the rate 0.1 adds 9/11 of 0.05.
-    scores = Scores(*np.zeros((len(Scores._fields), 1), "f4"))
-    chances = Link(np.array(Coefficients(shift=np.log(2), added=0.5)), 0.1).at_serving(scores)
+    scores = Scores(*np.zeros((4, 1), "f4"), *np.zeros((3, 1, 1), "f4"))
+    chances = Link(np.array(Coefficients(shift=np.log(2), added=0.5)), np.full(2, 0.1)).at_serving(scores)
     np.testing.assert_allclose(np.ravel(chances), [0.1, 2 / 11 + 9 / 11 * 0.05], rtol=1e-6)
 
 
 def test_the_link_gives_probabilities_whatever_the_scores():
     random = np.random.default_rng(0)
     for _ in range(20):
-        scores = Scores(*random.normal(0, 20, (len(Scores._fields), 500)).astype("f4"))
-        chances = np.array(Link(random.normal(0, 2, len(Coefficients._fields)), 0.2).at_serving(scores))
+        scores = Scores(
+            *np.float32(random.normal(0, 20, (4, 500))), *np.float32(random.normal(0, 20, (3, 2, 500)))
+        )
+        coefficients = join_levels(random.normal(0, 2, (2, len(Coefficients._fields))))
+        chances = np.array(Link(coefficients, np.full(3, 0.2)).at_serving(scores))
         assert ((chances >= 0) & (chances <= 1)).all()
 
 

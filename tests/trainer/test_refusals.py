@@ -60,5 +60,6 @@ def test_effects_that_no_jump_backs_come_with_a_warning(tmp_path, capsys, feed, 
         settings.write("[train]\nepochs = 1\n")
     causcf.run(job)
     capsys.readouterr()
-    assert causcf.score(job, top=1)["ite"].notna().all()
+    scores = causcf.score(job, top=1)
+    assert scores["ite"].notna().all() and not scores["supported"].any()
     assert re.search(f"Warning: .*({reason})", capsys.readouterr().err)

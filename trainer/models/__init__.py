@@ -1,16 +1,24 @@
 """The models by name. A model is one file and one line here. Importing this does not import TensorFlow."""
 
 import pkgutil
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from causcf_core.errors import InputError, suggest
+from causcf_core.settings import Train
 
 if TYPE_CHECKING:
-    from trainer.models.base import EffectModel
+    from trainer.data import Data
+    from trainer.models.base import Model
+
+
+class Entry(NamedTuple):
+    location: str  # within this package
+    yields_effect: bool = True  # or only a score to rank by
+
 
 MODELS = {
-    "causcf": "trainer.models.causcf.model:CausCF",
-    "causcf-paper": "trainer.models.paper:PaperCausCF",
+    "causcf": Entry("causcf.model:CausCF"),
+    "causcf-paper": Entry("paper:PaperCausCF"),
 }
 
 
@@ -19,6 +27,14 @@ def check_name(name: str) -> None:
         raise InputError(f"There is no model named {name!r}. {suggest(name, MODELS)}")
 
 
-def model_class(name: str) -> "type[EffectModel]":
+def yields_effect(name: str) -> bool:
     check_name(name)
-    return pkgutil.resolve_name(MODELS[name])
+    return MODELS[name].yields_effect
+
+
+def create(data: "Data", settings: Train) -> "Model":
+    from trainer.models.amounts import WithAmounts
+
+    check_name(settings.model)
+    model = pkgutil.resolve_name(f"{__name__}.{MODELS[settings.model].location}")(data, settings)
+    return model if data.manifest.outcome == "purchase" else WithAmounts(model, data, settings)

@@ -9,10 +9,10 @@ from causcf_core.settings import Train
 from trainer.data import Data
 from trainer.encoding import Encoded
 from trainer.inputs import Batch
-from trainer.models.base import EffectModel, Probabilities
+from trainer.models.base import ByLevel, EffectModel
 from trainer.models.causcf import calibration
 from trainer.models.causcf.feed_design import FeedDesign
-from trainer.models.causcf.link import Coefficients, Link, Places, Scores, observed, sparse
+from trainer.models.causcf.link import Coefficients, Link, Places, Scores, join_levels, observed, sparse
 from trainer.models.causcf.tower import RESPONSE_WIDTH, Tower, Vectors
 from trainer.pairing import Pairing
 
@@ -35,11 +35,12 @@ class CausCF(EffectModel):
     def __init__(self, data: Data, settings: Train) -> None:
         super().__init__(data, settings)
         user_id_penalty = 1 + (_PURCHASES_FOR_USER_ID * data.users / (data.purchased + 1)) ** 2
-        self.user_tower = Tower(data.user_encoder, self.towers, user_id_penalty, self.seeds)
-        self.item_tower = Tower(data.item_encoder, self.towers, 1.0, self.seeds)
+        self.user_tower = Tower(data.user_encoder, self.towers, self.levels, user_id_penalty, self.seeds)
+        self.item_tower = Tower(data.item_encoder, self.towers, self.levels, 1.0, self.seeds)
         start = tf.random.stateless_normal([2, RESPONSE_WIDTH], [next(self.seeds), 0])
         start *= RESPONSE_WIDTH**0.5 / 3 / tf.norm(start[1] - start[0])
-        self.treatments = tf.Variable(start, name="treatments")
+        # All levels start with one response, and part only as far as the data ask.
+        self.treatments = tf.Variable(tf.repeat(start, [1, self.levels - 1], axis=0), name="treatments")
         self.feed = _feed_design(data) if data.manifest.positions else None
         self.uses_positions = self.feed is not None
         if self.feed and self.feed.obstacle:
@@ -47,15 +48,20 @@ class CausCF(EffectModel):
                 f"the jump at the leave position cannot be measured, as {self.feed.obstacle}. "
                 "These effects may reflect the ranker rather than being seen."
             )
-        self.purchase_rate = data.purchase_rate
-        self._first = np.array(self._first_coefficients(), np.float32)
+        # Controls that stand for a whole catalogue may be bought a thousand times less than what was shown.
+        self._rates = data.level_rates if data.manifest.weighted else np.full(self.levels, data.purchase_rate)
+        first = [self._first_coefficients(rate) for rate in self._rates[1:]]
+        self._first = join_levels(first).astype(np.float32)
+        self._trained = join_levels([_TRAINED] * len(first))
         self.coefficients = tf.Variable(self._first, name="coefficients")
 
-    def _first_coefficients(self) -> Coefficients:
+    def _first_coefficients(self, rate: float) -> Coefficients:
         """Responses vary around the average effect, on its scale, so the penalty shrinks towards it."""
         if not (self.feed and (average := self.feed.average())):
-            return Coefficients()  # nothing tells their size, so they start large
-        shift, added = average.shift, average.added / self.purchase_rate
+            # Nothing tells their size, so they start large. Any gap in the rates is half taken for an effect.
+            ratio = rate / self._rates[0]
+            return Coefficients(shift=np.log(ratio) / 2, added=max(1 - ratio**-0.5, 0) / 2)
+        shift, added = average.shift, average.added / rate
         by_shift, by_added = 1.5 * np.clip([shift, added], 0.05, 1)
         return Coefficients(shift=shift, added=added, shift_by_response=by_shift, added_by_response=by_added)
 
@@ -65,30 +71,30 @@ class CausCF(EffectModel):
     def item_vectors(self, items: Encoded) -> tf.Tensor:
         return tf.concat(self.item_tower(items)[0], axis=1)
 
-    def probabilities(self, users: tf.Tensor, items: tf.Tensor, pairing: Pairing) -> Probabilities:
+    def probabilities(self, users: tf.Tensor, items: tf.Tensor, pairing: Pairing) -> ByLevel:
         scores = self._scores(self.user_tower.unpack(users), self.item_tower.unpack(items), pairing)
-        return Link(self.coefficients, self.purchase_rate).at_serving(scores)
+        return Link(self.coefficients, self._rates).at_serving(scores)
 
     def compute_loss(self, batch: Batch, training: bool = False) -> tf.Tensor:
-        users, user_squares = self.user_tower(batch.users)
-        items, item_squares = self.item_tower(batch.items)
+        users, user_squares = self.user_tower(batch.users, training=training)
+        items, item_squares = self.item_tower(batch.items, training=training)
         scores = self._scores(users, items, batch.pairs)
         places, mood_error = self._locate(batch, users)
 
         values = tf.convert_to_tensor(self.coefficients)
-        values = tf.stop_gradient(values) + _TRAINED * (values - tf.stop_gradient(values))
+        values = tf.stop_gradient(values) + self._trained * (values - tf.stop_gradient(values))
         frozen = {
             name: tf.stop_gradient(score) for name, score in scores._asdict().items() if "served" in name
         }
-        in_feed = Link(values, self.purchase_rate).in_feed(scores._replace(**frozen), places)
+        in_feed = Link(values, self._rates).in_feed(scores._replace(**frozen), places)
         chance = observed(in_feed, batch.treatment)
-        loss = self.cross_entropy(batch.outcome, tf.math.log(chance / (1 - chance)))
+        loss = self.cross_entropy(batch, tf.math.log(chance / (1 - chance)))
         if not training:
             return loss
         loss += _CENTRING * _off_centre(users, items, batch) * tf.cast(tf.size(chance), tf.float32)
         if self.feed:
             # Serving knows no place in the feed, so `served` learns to predict what the full model says.
-            serving = self.cross_entropy(tf.stop_gradient(in_feed.control), self.base_logit + scores.served)
+            serving = self.cross_entropy(batch, self.base_logit + scores.served, tf.stop_gradient(in_feed[0]))
             loss += _SERVING_WEIGHT * serving + _MOOD_WEIGHT * mood_error
         others = tf.reduce_sum(tf.square(self.treatments)) + _COEFFICIENT_PENALTY * tf.reduce_sum(
             (values - self._first) ** 2
@@ -100,7 +106,14 @@ class CausCF(EffectModel):
             users, items = self.user_tower(batch.users)[0], self.item_tower(batch.items)[0]
             return self._scores(users, items, batch.pairs), self._locate(batch, users)[0]
 
-        self.coefficients.assign(calibration.calibrate(data, describe, self.coefficients.numpy(), self.feed))
+        trained = self.coefficients.numpy()
+        self.coefficients.assign(calibration.calibrate(data, describe, trained, self._rates, self.feed))
+
+    def places(self, batch: Batch) -> tf.Tensor:
+        if not self.feed:
+            return super().places(batch)
+        places, _ = self.feed.locate(batch, tf.zeros(tf.size(batch.users.id)))
+        return tf.stack([places.height, places.height**2, places.log_odds], axis=1)
 
     def _scores(self, users: Vectors, items: Vectors, pairing: Pairing) -> Scores:
         def parts(bias: str, factors: str) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
@@ -110,13 +123,18 @@ class CausCF(EffectModel):
         # Without places in the feed, a served pair is all that `preference` ever sees.
         preference = parts("preference_bias", "preference")
         served = parts("served_bias", "served") if self.feed else preference
-        control, treated = tf.unstack(tf.convert_to_tensor(self.treatments))
+        control, *treated = tf.unstack(tf.convert_to_tensor(self.treatments))
+        shared, *own = tf.unstack(items.id_response, axis=1)
         return Scores(
             sum(preference),
             *served,
-            user_response=pairing.user(tf.linalg.matvec(users.response, treated - control)),
-            item_response=pairing.item(tf.linalg.matvec(items.response, treated - control)),
-            item_id_response=pairing.item(items.id_response[:, 0]),
+            user_response=[
+                pairing.user(tf.linalg.matvec(users.response, level - control)) for level in treated
+            ],
+            item_response=[
+                pairing.item(tf.linalg.matvec(items.response, level - control)) for level in treated
+            ],
+            item_id_response=[pairing.item(shared + level) for level in own] or [pairing.item(shared)],
         )
 
     def _locate(self, batch: Batch, users: Vectors) -> tuple[Places | None, tf.Tensor | float]:

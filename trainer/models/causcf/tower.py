@@ -18,7 +18,8 @@ _ID_FACTORS = 16
 _NETWORK_PENALTY = 20.0
 _PROJECTION_PENALTY = 10.0
 _RESPONSE_PENALTY = 2.0
-_ID_PENALTIES = np.array([3] * _ID_FACTORS + [1, 1, 0.5], np.float32)  # factors, both biases, response
+_ID_PENALTIES = [3.0] * _ID_FACTORS + [1.0, 1.0]  # the factors and both biases
+_ID_RESPONSE_PENALTY = 0.5
 
 
 class Vectors(NamedTuple):
@@ -27,10 +28,12 @@ class Vectors(NamedTuple):
     preference: tf.Tensor  # [n, k]
     served: tf.Tensor  # [n, k]
     response: tf.Tensor  # [n, RESPONSE_WIDTH], to pair with the treatment embeddings
-    preference_bias: tf.Tensor  # the rest are [n, 1]
+    preference_bias: tf.Tensor  # these three are [n, 1]
     served_bias: tf.Tensor
     mood: tf.Tensor  # used of users only
-    id_response: tf.Tensor  # used of items only
+    id_response: (
+        tf.Tensor
+    )  # used of items only: a column that all levels share, then one each if they are several
 
 
 class Tower(keras.layers.Layer):
@@ -40,9 +43,12 @@ class Tower(keras.layers.Layer):
     since shared ones would be shaped by the rates alone.
     """
 
-    def __init__(self, encoder: Encoder, widths: tuple[int, ...], id_penalty: float, seeds: Seeds) -> None:
+    def __init__(
+        self, encoder: Encoder, widths: tuple[int, ...], levels: int, id_penalty: float, seeds: Seeds
+    ) -> None:
         super().__init__()
         self._factors = 2 * widths[-1]
+        self._id_responses = levels if levels > 2 else 1
         self.features = FeatureEmbedding(encoder, EMBEDDING_WIDTH, seeds)
         self.network = Network((self.features.width, *widths[:-1], self._factors + 3), seeds)
         self.response_features = FeatureEmbedding(encoder, _RESPONSE_EMBEDDING_WIDTH, seeds)
@@ -50,9 +56,11 @@ class Tower(keras.layers.Layer):
             (self.response_features.width, RESPONSE_WIDTH + _RESPONSE_HIDDEN), seeds, gain=0.1
         )
         self.response_bend = Network((_RESPONSE_HIDDEN, RESPONSE_WIDTH), seeds)
-        self.ids = IdEmbedding(encoder, _ID_FACTORS + 3)
+        self.ids = IdEmbedding(encoder, _ID_FACTORS + 2 + self._id_responses)
         self.id_projection = Network((_ID_FACTORS, self._factors), seeds, gain=0.7)
-        self._id_penalties = id_penalty * _ID_PENALTIES
+        self._id_penalties = id_penalty * np.float32(
+            _ID_PENALTIES + [_ID_RESPONSE_PENALTY] * self._id_responses
+        )
 
     def call(self, encoded: Encoded) -> tuple[Vectors, Squares]:
         outputs, squares = self.network(self.features.of(encoded))
@@ -61,7 +69,7 @@ class Tower(keras.layers.Layer):
         line, hidden = tf.split(response, [RESPONSE_WIDTH, _RESPONSE_HIDDEN], axis=1)
         bend, bend_squares = self.response_bend(tf.nn.relu(hidden))
         ids = self.ids.of(encoded)
-        id_factors, id_biases, id_response = tf.split(ids, [_ID_FACTORS, 2, 1], axis=1)
+        id_factors, id_biases, id_response = tf.split(ids, [_ID_FACTORS, 2, self._id_responses], axis=1)
         projected, projection_squares = self.id_projection(id_factors)
         vectors = Vectors._make(
             [
@@ -79,4 +87,5 @@ class Tower(keras.layers.Layer):
 
     def unpack(self, packed: tf.Tensor) -> Vectors:
         """The inverse of joining a `Vectors` along its columns."""
-        return Vectors(*tf.split(packed, [self._factors // 2] * 2 + [RESPONSE_WIDTH] + [1] * 4, axis=1))
+        widths = [self._factors // 2] * 2 + [RESPONSE_WIDTH, 1, 1, 1, self._id_responses]
+        return Vectors(*tf.split(packed, widths, axis=1))
