@@ -7,14 +7,14 @@ import tensorflow as tf
 from causcf_core import files
 from causcf_core.settings import Job
 from causcf_core.training_state import TrainingState, checkpoint_folder, write_state
-from trainer.models.base import EffectModel
+from trainer.models.base import Model
 
 # On a cluster TensorFlow traces its own saver afresh for each checkpoint, and then warns of having done so.
 tf.get_logger().addFilter(lambda record: "MultiDeviceSaver" not in record.getMessage())
 
 
 class Checkpoints:
-    def __init__(self, job: Job, model: EffectModel) -> None:
+    def __init__(self, job: Job, model: Model) -> None:
         self._job = job
         self._folder = checkpoint_folder(job)
         self._checkpoint = tf.train.Checkpoint(model=model)

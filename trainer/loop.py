@@ -18,8 +18,8 @@ from trainer.checkpoints import Checkpoints
 from trainer.data import Data
 from trainer.executors import Executor
 from trainer.inputs import SHARD_SIGNATURE, Batch, Reader
-from trainer.models import model_class
-from trainer.models.base import INITIAL_ACCUMULATOR, EffectModel
+from trainer.models import create
+from trainer.models.base import INITIAL_ACCUMULATOR, Model
 
 _RATE_DECAY = 0.8  # each epoch; by itself Adagrad settles too slowly to show small gains on validation
 _SHARDS_PER_ROUND = 32  # between checkpoints, at least
@@ -27,9 +27,9 @@ _STEPS_PER_EXTRA_WORKER = 50
 _VALIDATION_BATCH_PAIRS = 65_536
 
 
-def build_model(data: Data, settings: Train) -> EffectModel:
+def build_model(data: Data, settings: Train) -> Model:
     """The model, with every variable created."""
-    model = model_class(settings.model)(data, settings)
+    model = create(data, settings)
     model.user_vectors(data.user_encoder.encode(data.user_encoder.unknown()))
     model.item_vectors(data.item_encoder.encode(data.item_encoder.unknown()))
     return model
