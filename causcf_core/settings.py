@@ -9,7 +9,11 @@ from pydantic import Field, model_validator
 from causcf_core import files
 from causcf_core.cluster_settings import Cluster
 from causcf_core.log_settings import Logs
+from causcf_core.plugins import Plugin
 from causcf_core.sections import Count, Location, Section, load
+
+# An export's card lists a tower only if there is one.
+_OwnTower = Annotated[Plugin | None, Field(exclude_if=lambda code: code is None)]
 
 
 class Train(Section, frozen=True):
@@ -23,6 +27,8 @@ class Train(Section, frozen=True):
     batch_pairs: Count | None = None
     learning_rate: Annotated[float, Field(gt=0)] | None = None
     l2: Annotated[float, Field(ge=0)] | None = None
+    user_tower: _OwnTower = None
+    item_tower: _OwnTower = None
 
 
 class Job(Section, frozen=True):

@@ -36,9 +36,21 @@ class Batch(NamedTuple):
     def weights(self) -> tf.Tensor:
         return tf.ones_like(self.outcome) if self.weight is None else self.weight
 
+    @property
+    def seed(self) -> tf.Tensor:
+        """For random draws that differ from batch to batch, and repeat when a run does."""
+        return tf.stack(
+            [tf.reduce_sum(tf.cast(rows, tf.int64)) for rows in (self.users.id, self.pairs.item_row)]
+        )
+
+    def reweighted(self, factor: tf.Tensor) -> "Batch":
+        return self._replace(weight=self.weights * factor)
+
     def only(self, wanted: tf.Tensor) -> "Batch":
         """The pairs for which `wanted` is true, with all the users and items."""
-        rows = tf.where(wanted)[:, 0]
+        return self.take(tf.where(wanted)[:, 0])
+
+    def take(self, rows: tf.Tensor) -> "Batch":
         columns = {name: getattr(self, name) for name in _PAIR_COLUMNS}
         return self._replace(
             pairs=IndexedForTraining(*(tf.gather(side, rows) for side in self.pairs.rows)),
@@ -49,7 +61,7 @@ class Batch(NamedTuple):
         """Every purchase and about this share of the other pairs, weighted to stand for them all."""
         share = tf.maximum(tf.minimum(share, 1.0), self.outcome)
         kept = tf.random.stateless_uniform(tf.shape(share), seed) < share
-        return self._replace(weight=self.weights / share).only(kept)
+        return self.reweighted(1 / share).only(kept)
 
 
 class ItemTable:

@@ -1,18 +1,17 @@
 """The layers that turn an encoded user or item into a vector."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
 import tf_keras as keras
 
-from trainer.encoding import PADDING_ROW, Encoded, Encoder
-
-EMBEDDING_WIDTH = 8
-
-Seeds = Iterator[int]  # one for each initialiser, so that no global seed is touched
+from causcf_core.plugins import Code
+from trainer.embeddings import EMBEDDING_WIDTH, FeatureEmbedding, IdEmbedding, Seeds
+from trainer.encoding import Encoded, Encoder
+from trainer.own_tower import OwnLayers
 
 
 class Squares(NamedTuple):
@@ -22,57 +21,7 @@ class Squares(NamedTuple):
     shared: tf.Tensor
 
 
-class Table(keras.layers.Layer):
-    """An embedding table. Each distinct row travels from its server once, and only those rows are updated.
-
-    Rows are stored divided by `pace`, so Adagrad moves them that many times faster than the dense layers,
-    whose many weights all push the same outputs.
-    """
-
-    def __init__(self, start: np.ndarray, pace: float) -> None:
-        super().__init__()
-        self.pace = pace
-        self.table = tf.Variable(start / np.float32(pace), name="table")
-
-    def call(self, rows: tf.Tensor, bags: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
-        """[count, width]: for each bag, the mean of the rows in it. `bags` is sorted."""
-        distinct, place = tf.unique(rows)
-        found = self.pace * tf.nn.embedding_lookup(self.table, distinct)
-        return tf.sparse.segment_mean(found, place, bags, num_segments=count)
-
-
-class IdEmbedding(Table):
-    """Rows start at zero, so an id that training never saw adds nothing."""
-
-    def __init__(self, encoder: Encoder, width: int, pace: float = 5.0) -> None:
-        super().__init__(np.zeros((encoder.ids.size, width), np.float32), pace)
-
-    def of(self, encoded: Encoded) -> tf.Tensor:
-        return self(encoded.id, tf.range(tf.size(encoded.id)), tf.size(encoded.id))
-
-
-class FeatureEmbedding(Table):
-    """One table for all features. A list is the mean of its values."""
-
-    def __init__(self, encoder: Encoder, width: int, seeds: Seeds) -> None:
-        start = np.random.default_rng(next(seeds)).normal(0, 0.3, (encoder.table_rows, width))
-        start[encoder.rows_for_no_value] = 0  # training may never meet these, and noise would stay
-        super().__init__(start.astype(np.float32), pace=10.0)
-        self._columns = encoder.row_width + len(encoder.features.lists)
-        self._embedded_width = width * self._columns
-        self.width = encoder.number_width + self._embedded_width
-
-    def of(self, encoded: Encoded) -> tf.Tensor:
-        """[n, self.width]: the numbers and the embeddings side by side."""
-        count, rows = tf.size(encoded.id), tf.concat([encoded.rows, *encoded.lists], axis=1)
-        cells = [1] * encoded.rows.shape[1] + [tf.shape(values)[1] for values in encoded.lists]
-        bags = tf.range(count)[:, None] * self._columns + tf.repeat(
-            tf.range(self._columns), tf.cast(cells, tf.int32)
-        )
-        filled = tf.where(tf.reshape(rows, [-1]) != PADDING_ROW)[:, 0]
-        rows, bags = (tf.gather(tf.reshape(values, [-1]), filled) for values in (rows, bags))
-        embedded = tf.reshape(self(rows, bags, count * self._columns), [count, self._embedded_width])
-        return tf.concat([encoded.numbers, embedded], axis=1)
+NO_SQUARES = Squares(0.0, 0.0)
 
 
 class Network(keras.layers.Layer):
@@ -105,14 +54,30 @@ class Network(keras.layers.Layer):
             )
         return values, 2 * tf.add_n([tf.nn.l2_loss(kernel) for kernel in kernels])
 
+    def squares(self) -> tf.Tensor:
+        """The kernels' sum of squares alone."""
+        return 2 * tf.nn.l2_loss(tf.convert_to_tensor(self.flat)[: sum(self._sizes[: len(self._shapes)])])
+
+
+def embed_features(
+    encoder: Encoder, width: int, seeds: Seeds, own: Code | None
+) -> FeatureEmbedding | OwnLayers:
+    return OwnLayers(own, encoder, EMBEDDING_WIDTH, seeds) if own else FeatureEmbedding(encoder, width, seeds)
+
 
 class Tower(keras.layers.Layer):
-    """Equation 6 of the paper: an id's and its features' embeddings, through dense layers."""
+    """Equation 6 of the paper: an id's and its features' embeddings, through dense layers.
 
-    def __init__(self, encoder: Encoder, widths: tuple[int, ...], seeds: Seeds, gain: float = 0.1) -> None:
+    A user's `own` layers replace all of those but the last.
+    """
+
+    def __init__(
+        self, encoder: Encoder, widths: tuple[int, ...], seeds: Seeds, own: Code | None, gain: float = 0.1
+    ) -> None:
         super().__init__()
+        widths = widths[-1:] if own else widths
         self.ids = IdEmbedding(encoder, EMBEDDING_WIDTH)
-        self.features = FeatureEmbedding(encoder, EMBEDDING_WIDTH, seeds)
+        self.features = embed_features(encoder, EMBEDDING_WIDTH, seeds, own)
         self.network = Network((EMBEDDING_WIDTH + self.features.width, *widths), seeds, gain)
 
     def call(self, encoded: Encoded) -> tuple[tf.Tensor, Squares]:

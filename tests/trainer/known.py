@@ -18,7 +18,7 @@ from trainer.columns import stack_columns, table_columns
 from trainer.data import Data
 from trainer.executors import InProcess
 from trainer.loop import Loop
-from trainer.pairing import Grid
+from trainer.pairing import Indexed
 
 USERS, ITEMS, SLOTS, SHARDS = 500, 40, 20, 10
 LEVELS = ("none", "banner", "=coupon")
@@ -136,8 +136,11 @@ class Known:
             encoder.encode(stack_columns(table_columns(table), table.column_names[0], encoder.features))
             for encoder, table in ((data.user_encoder, self.users), (data.item_encoder, self.items))
         )
-        results = model.results(model.user_vectors(users), model.item_vectors(items), Grid())
-        return {name: values.numpy() for name, values in results.items()}
+        pairs = Indexed(*np.indices((USERS, ITEMS), np.int32).reshape(2, -1))
+        results = model.results(model.user_vectors(users), model.item_vectors(items), pairs)
+        return {
+            name: values.numpy().reshape(USERS, ITEMS, *values.shape[1:]) for name, values in results.items()
+        }
 
 
 def fit(job_file, **settings):

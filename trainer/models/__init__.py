@@ -19,6 +19,16 @@ class Entry(NamedTuple):
 MODELS = {
     "causcf": Entry("causcf.model:CausCF"),
     "causcf-paper": Entry("paper:PaperCausCF"),
+    "causcf-u": Entry("paper_parts:UserTermOnly"),
+    "causcf-i": Entry("paper_parts:ItemTermOnly"),
+    "tarnet": Entry("tarnet:TARNet"),
+    "cfr-mmd": Entry("cfr:CFR"),
+    "cevae": Entry("cevae:CEVAE"),
+    "cause": Entry("cause:CausE"),
+    "cause-i": Entry("cause:CausEItems"),
+    "ncf": Entry("ncf:NCF", yields_effect=False),
+    "wdl": Entry("wdl:WideAndDeep", yields_effect=False),
+    "ulrmf": Entry("ulrmf:ULRMF", yields_effect=False),
 }
 
 

@@ -9,12 +9,13 @@ from scipy import optimize
 
 from causcf_core.settings import Train
 from trainer.data import Data
+from trainer.embeddings import EMBEDDING_WIDTH, FeatureEmbedding, IdEmbedding, Seeds
 from trainer.encoding import Encoded, Encoder
 from trainer.inputs import Batch
 from trainer.models.base import EffectModel, Model, Results, effect_results
 from trainer.models.sampling import MAX_PURCHASES, sampler
 from trainer.pairing import Pairing
-from trainer.towers import EMBEDDING_WIDTH, FeatureEmbedding, IdEmbedding, Network, Seeds, Squares
+from trainer.towers import Network, Squares
 
 _WIDTH = 6  # a side's own level, its response to treatment, and factors for the match
 _HIDDEN = 32

@@ -1,5 +1,7 @@
 """CausCF as Xie et al. (2021) state it, in Equations 5 to 9."""
 
+from typing import ClassVar
+
 import tensorflow as tf
 
 from causcf_core.settings import Train
@@ -16,11 +18,12 @@ _TREATMENT_PACE = 10.0  # as for any other `Table`
 class PaperCausCF(LogitModel):
     default_towers = (512, 256, 128)
     default_learning_rate = 0.004
+    treated_sides: ClassVar[tuple[str, ...]] = ("user", "item")
 
     def __init__(self, data: Data, settings: Train) -> None:
         super().__init__(data, settings)
-        self.user_tower = Tower(data.user_encoder, self.towers, self.seeds)
-        self.item_tower = Tower(data.item_encoder, self.towers, self.seeds)
+        self.user_tower = Tower(data.user_encoder, self.towers, self.seeds, settings.user_tower)
+        self.item_tower = Tower(data.item_encoder, self.towers, self.seeds, settings.item_tower)
         # Equal rows start the model at no effect.
         start = tf.random.stateless_normal([1, self.towers[-1]], [next(self.seeds), 0], stddev=0.1)
         start = tf.tile(start, [self.levels, 1])
@@ -33,7 +36,8 @@ class PaperCausCF(LogitModel):
     def logits(self, users: tf.Tensor, items: tf.Tensor, pairing: Pairing) -> ByLevel:
         """Equation 9: p·q + p·d + q·d for each treatment. The constant only centres the initial weights."""
         logits = [self.intercepts[0] + pairing.dot(users, items)] * self.levels
-        for vectors, spread in (users, pairing.user), (items, pairing.item):
+        sides = {"user": (users, pairing.user), "item": (items, pairing.item)}
+        for vectors, spread in (sides[side] for side in self.treated_sides):
             terms = tf.unstack(tf.matmul(self.treatments, vectors, transpose_b=True))
             logits = [logit + spread(term) for logit, term in zip(logits, terms, strict=True)]
         gaps = self.intercepts - self.intercepts[0]

@@ -35,8 +35,12 @@ class CausCF(EffectModel):
     def __init__(self, data: Data, settings: Train) -> None:
         super().__init__(data, settings)
         user_id_penalty = 1 + (_PURCHASES_FOR_USER_ID * data.users / (data.purchased + 1)) ** 2
-        self.user_tower = Tower(data.user_encoder, self.towers, self.levels, user_id_penalty, self.seeds)
-        self.item_tower = Tower(data.item_encoder, self.towers, self.levels, 1.0, self.seeds)
+        self.user_tower = Tower(
+            data.user_encoder, self.towers, self.levels, user_id_penalty, self.seeds, settings.user_tower
+        )
+        self.item_tower = Tower(
+            data.item_encoder, self.towers, self.levels, 1.0, self.seeds, settings.item_tower
+        )
         start = tf.random.stateless_normal([2, RESPONSE_WIDTH], [next(self.seeds), 0])
         start *= RESPONSE_WIDTH**0.5 / 3 / tf.norm(start[1] - start[0])
         # All levels start with one response, and part only as far as the data ask.

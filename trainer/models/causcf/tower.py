@@ -6,8 +6,10 @@ import numpy as np
 import tensorflow as tf
 import tf_keras as keras
 
+from causcf_core.plugins import Code
+from trainer.embeddings import EMBEDDING_WIDTH, IdEmbedding, Seeds
 from trainer.encoding import Encoded, Encoder
-from trainer.towers import EMBEDDING_WIDTH, FeatureEmbedding, IdEmbedding, Network, Seeds, Squares
+from trainer.towers import Network, Squares, embed_features
 
 RESPONSE_WIDTH = 8
 _RESPONSE_HIDDEN = 16
@@ -44,14 +46,20 @@ class Tower(keras.layers.Layer):
     """
 
     def __init__(
-        self, encoder: Encoder, widths: tuple[int, ...], levels: int, id_penalty: float, seeds: Seeds
+        self,
+        encoder: Encoder,
+        widths: tuple[int, ...],
+        levels: int,
+        id_penalty: float,
+        seeds: Seeds,
+        own: Code | None,
     ) -> None:
         super().__init__()
         self._factors = 2 * widths[-1]
         self._id_responses = levels if levels > 2 else 1
-        self.features = FeatureEmbedding(encoder, EMBEDDING_WIDTH, seeds)
-        self.network = Network((self.features.width, *widths[:-1], self._factors + 3), seeds)
-        self.response_features = FeatureEmbedding(encoder, _RESPONSE_EMBEDDING_WIDTH, seeds)
+        self.features = embed_features(encoder, EMBEDDING_WIDTH, seeds, own)
+        self.network = Network((self.features.width, *(() if own else widths[:-1]), self._factors + 3), seeds)
+        self.response_features = embed_features(encoder, _RESPONSE_EMBEDDING_WIDTH, seeds, own)
         self.response = Network(
             (self.response_features.width, RESPONSE_WIDTH + _RESPONSE_HIDDEN), seeds, gain=0.1
         )

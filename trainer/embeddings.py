@@ -1,0 +1,66 @@
+"""Embedding tables for ids and features."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import tensorflow as tf
+import tf_keras as keras
+
+from trainer.encoding import PADDING_ROW, Encoded, Encoder
+
+EMBEDDING_WIDTH = 8
+
+Seeds = Iterator[int]  # one for each initialiser, so that no global seed is touched
+
+
+class Table(keras.layers.Layer):
+    """An embedding table. Each distinct row travels from its server once, and only those rows are updated.
+
+    Rows are stored divided by `pace`, so Adagrad moves them that many times faster than the dense layers,
+    whose many weights all push the same outputs.
+    """
+
+    def __init__(self, start: np.ndarray, pace: float) -> None:
+        super().__init__()
+        self.pace = pace
+        self.table = tf.Variable(start / np.float32(pace), name="table")
+
+    def call(self, rows: tf.Tensor, bags: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
+        """[count, width]: for each bag, the mean of the rows in it. `bags` is sorted."""
+        distinct, place = tf.unique(rows)
+        found = self.pace * tf.nn.embedding_lookup(self.table, distinct)
+        return tf.sparse.segment_mean(found, place, bags, num_segments=count)
+
+
+class IdEmbedding(Table):
+    """Rows start at zero, so an id that training never saw adds nothing."""
+
+    def __init__(self, encoder: Encoder, width: int, pace: float = 5.0) -> None:
+        super().__init__(np.zeros((encoder.ids.size, width), np.float32), pace)
+
+    def of(self, encoded: Encoded) -> tf.Tensor:
+        return self(encoded.id, tf.range(tf.size(encoded.id)), tf.size(encoded.id))
+
+
+class FeatureEmbedding(Table):
+    """One table for all features. A list is the mean of its values."""
+
+    def __init__(self, encoder: Encoder, width: int, seeds: Seeds) -> None:
+        start = np.random.default_rng(next(seeds)).normal(0, 0.3, (encoder.table_rows, width))
+        start[encoder.rows_for_no_value] = 0  # training may never meet these, and noise would stay
+        super().__init__(start.astype(np.float32), pace=10.0)
+        self._columns = encoder.row_width + len(encoder.features.lists)
+        self._embedded_width = width * self._columns
+        self.width = encoder.number_width + self._embedded_width
+
+    def of(self, encoded: Encoded) -> tf.Tensor:
+        """[n, self.width]: the numbers and the embeddings side by side."""
+        count, rows = tf.size(encoded.id), tf.concat([encoded.rows, *encoded.lists], axis=1)
+        cells = [1] * encoded.rows.shape[1] + [tf.shape(values)[1] for values in encoded.lists]
+        bags = tf.range(count)[:, None] * self._columns + tf.repeat(
+            tf.range(self._columns), tf.cast(cells, tf.int32)
+        )
+        filled = tf.where(tf.reshape(rows, [-1]) != PADDING_ROW)[:, 0]
+        rows, bags = (tf.gather(tf.reshape(values, [-1]), filled) for values in (rows, bags))
+        embedded = tf.reshape(self(rows, bags, count * self._columns), [count, self._embedded_width])
+        return tf.concat([encoded.numbers, embedded], axis=1)
