@@ -19,7 +19,9 @@ from trainer.towers import Network
 
 LATENT = 20
 _COVARIATES = 16
-_NOISE = 0.1  # the spread of x given z, in x's standard deviations; z's spread starts as narrow
+_NOISE = 0.1  # the spread of x given z; z's own starts as narrow
+_SCALE = 3.0  # brings x's spread near that of z's prior
+_CORRECTION = 0.1  # x is first copied into z and back. The layers add this much of their output.
 _PAIRS_PER_PURCHASE = 4  # in the sample from which the bound is estimated
 _LEAST_SHARE = 0.05
 
@@ -30,8 +32,8 @@ class CEVAE(PairNetwork, LogitModel):
         levels, seeds = self.levels, self.seeds
         self.covariates = Network((self.width, _COVARIATES), seeds, gain=1.0)
         self.guess = Network((_COVARIATES, HEAD_WIDTH, 2 * levels), seeds, gain=0.3)  # q(t|x) and q(y|x,t)
-        self.encoder = Network((_COVARIATES + 2 * levels, 2 * LATENT), seeds, gain=1.0)  # q(z|x,t,y)
-        self.x_decoder = Network((LATENT, _COVARIATES), seeds, gain=1.0)
+        self.encoder = Network((_COVARIATES + 2 * levels, 2 * LATENT), seeds)  # q(z|x,t,y)
+        self.x_decoder = Network((LATENT, _COVARIATES), seeds)
         self.t_decoder = Network((LATENT, levels), seeds)
         self.y_decoder = Network((LATENT, HEAD_WIDTH, levels), seeds, gain=0.3)
         self._log_shares = np.float32(np.log(data.class_shares.sum(axis=1)))
@@ -40,9 +42,13 @@ class CEVAE(PairNetwork, LogitModel):
         draw = np.random.default_rng(next(seeds)).normal(size=LATENT).astype(np.float32)
         self._draws = np.array([draw, -draw])
 
+    def describe(self, users: tf.Tensor, items: tf.Tensor, pairing: Pairing) -> tf.Tensor:
+        """x"""
+        return _SCALE * self.covariates(meet(users, items, pairing))[0]
+
     def logits(self, users: tf.Tensor, items: tf.Tensor, pairing: Pairing) -> ByLevel:
         """p(y|z,t), summed over the treatments and outcomes that x makes likely, at fixed draws of z."""
-        x = self.covariates(meet(users, items, pairing))[0]
+        x = self.describe(users, items, pairing)
         treatment, outcome = self._guess(x)
         likely, bought, chances = tf.nn.softmax(treatment), tf.sigmoid(outcome), 0.0
         for level in range(self.levels):
@@ -61,10 +67,10 @@ class CEVAE(PairNetwork, LogitModel):
             return self.cross_entropy(
                 batch, at_own_level(self.logits(users, items, batch.pairs), batch.treatment)
             )
-        x = self.covariates(meet(users, items, batch.pairs))[0]
+        x = self.describe(users, items, batch.pairs)
         share = tf.maximum(tf.gather(self._kept, batch.treatment) * batch.weights, _LEAST_SHARE)
         sample = batch.thinned(share, batch.seed)
-        given = tf.stop_gradient(self.covariates(meet(users, items, sample.pairs))[0])
+        given = tf.stop_gradient(self.describe(users, items, sample.pairs))
         return self._misfit(batch, *self._guess(x)) + self.negative_bound(sample, given)
 
     def negative_bound(self, batch: Batch, x: tf.Tensor) -> tf.Tensor:
@@ -73,25 +79,24 @@ class CEVAE(PairNetwork, LogitModel):
         spread = tf.exp(log_spread)
         z = mean + spread * tf.random.stateless_normal(tf.shape(mean), batch.seed + 1)
         divergence = tf.reduce_sum((mean**2 + spread**2 - 1) / 2 - log_spread, axis=1)
-        variance = tf.reduce_sum((x - tf.reduce_mean(x, axis=0)) ** 2, axis=0) / tf.cast(
-            tf.shape(x)[0], tf.float32
-        )
-        error = tf.reduce_sum((self.x_decoder(z)[0] - x) ** 2 / (2 * _NOISE**2 * (variance + 1e-3)), axis=1)
+        rebuilt = z[:, :_COVARIATES] + _CORRECTION * self.x_decoder(z)[0]
+        error = tf.reduce_sum((rebuilt - x) ** 2, axis=1) / (2 * _NOISE**2)
         decoded = self._misfit(batch, self._log_shares + self.t_decoder(z)[0], self._decode_y(z))
         return tf.reduce_sum(batch.weights * (divergence + error)) + decoded
 
     def _guess(self, x: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        treatment, outcome = tf.split(self.guess(x)[0], 2, axis=1)
+        treatment, outcome = tf.split(self.guess(x / _SCALE)[0], 2, axis=1)
         return self._log_shares + treatment, self._first_intercepts + outcome
 
     def _encode(self, x: tf.Tensor, kind: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """`kind` is twice the level, plus one if bought."""
-        inputs = tf.concat([x, _NOISE * tf.one_hot(kind, 2 * self.levels)], axis=1)
-        mean, width = tf.split(self.encoder(inputs)[0], 2, axis=1)
+        inputs = tf.concat([x, tf.one_hot(kind, 2 * self.levels)], axis=1)
+        mean, width = tf.split(_CORRECTION * self.encoder(inputs)[0], 2, axis=1)
+        mean += tf.pad(x, [[0, 0], [0, LATENT - _COVARIATES]])
         return mean, np.float32(np.log(_NOISE)) + 3 * tf.tanh(width / 3)
 
     def _decode_y(self, z: tf.Tensor) -> tf.Tensor:
-        return self._first_intercepts + self.y_decoder(z)[0]
+        return self._first_intercepts + self.y_decoder(z / _SCALE)[0]
 
     def _misfit(self, batch: Batch, treatment: tf.Tensor, outcome: tf.Tensor) -> tf.Tensor:
         """Minus the log-likelihood of t and of y, from logits that are both [pairs, levels]."""
