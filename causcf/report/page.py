@@ -31,7 +31,7 @@ class Scale:
 
 def prose(text: str) -> Markup:
     """For our own sentences, which put settings in backticks."""
-    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", escape(text)))
+    return Markup(re.sub("`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
 def render(template: str, number: Callable[..., str] = wording.points, **values: Any) -> str:

@@ -77,6 +77,7 @@ def test_a_suspect_verdict_leads_the_page(tmp_path):
     assert metrics.summary.startswith("Do not rely")
     assert text.index("Do not rely") < text.index("leave_offset = -2") < text.index("Naive figure")
     assert "times the effect" not in text
+    assert "<code>" not in text
     assert metrics.ranking.verdict == "unknown"
 
 
