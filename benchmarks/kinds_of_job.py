@@ -53,9 +53,11 @@ def against_full_logs(seed: int, **settings: object) -> Figures:
 
 def in_feed(seed: int, **settings: object) -> Figures:
     metrics, truth = run(partial(feed.simulate, feed=feed.Feed(**settings, seed=seed)))
+    rdd, at_margin = metrics.rdd, truth["margin_effect"]
     return {
         "ite": (metrics.model_effect, truth["test_effect"], OF_TRUTH),
-        "discontinuity": (metrics.rdd.effect, truth["margin_effect"], OF_TRUTH),
+        # What the discontinuity claims is its interval.
+        "discontinuity": (rdd.effect, at_margin, (rdd.high - rdd.effect) / at_margin),
     }
 
 
@@ -95,11 +97,12 @@ def main() -> int:
     missed, errors = False, {}
     for line in lines:
         for name, (estimate, reference, allowed) in line["figures"].items():
-            errors.setdefault((line["case"], name, allowed), []).append(estimate / reference - 1)
+            runs = errors.setdefault((line["case"], name), [])
+            runs.append(f"{estimate / reference - 1:+.0%} ({allowed:.0%})")
             missed |= abs(estimate / reference - 1) > allowed
-    print("| Case | Figure | Target | Error in each run |\n|---|---|---|---|")
-    for (case, name, allowed), runs in errors.items():
-        print(f"| `{case}` | {name} | {allowed:.0%} | {', '.join(f'{error:+.0%}' for error in runs)} |")
+    print("| Case | Figure | Error in each run (allowed) |\n|---|---|---|")
+    for (case, name), runs in errors.items():
+        print(f"| `{case}` | {name} | {', '.join(runs)} |")
     return int(missed)
 
 

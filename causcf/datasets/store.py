@@ -176,7 +176,7 @@ def _true_effects(world: _World, user: np.ndarray, views: np.ndarray) -> dict[st
                 user, banners[:, at] + more_banners, coupons[:, at] + more_coupons > 0
             )
             found.append([chance, world.mean_outcome(chance, quantity)])
-        return np.moveaxis(found, 0, 2)
+        return np.moveaxis(np.array(found), 0, 2)
 
     added = {"seen": [(1, 0)], "count": [(1, 0), (2, 0), (3, 0)], "named": [(1, 0), (0, 1)]}[store.treatment]
     p_control, control = expect(0, 0)

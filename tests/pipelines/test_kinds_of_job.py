@@ -168,6 +168,7 @@ def test_history_does_not_look_ahead(tmp_path):
 
 def test_the_latest_history_is_stored_for_serving(tmp_path):
     logs = logs_for({})
+    del logs["users"]
     job = write_job(tmp_path, logs, history="3d")
     manifest = prepare(job, sizes=Sizes(buckets=3))
     bought = logs["purchases"][
