@@ -1,7 +1,7 @@
 """A user's own code, named in a settings file as `module:attribute`. Naming it does not import it."""
 
 import hashlib
-import importlib
+import importlib.util
 import pkgutil
 import re
 import sys
@@ -28,9 +28,18 @@ class Code:
         source = self._source()
         return f"{self.name}#{hashlib.sha256(source.read_bytes()).hexdigest()[:16]}" if source else self.name
 
-    def load(self) -> Any:
-        module = self.name.partition(":")[0]
+    def check_found(self) -> None:
+        """Imports nothing, so it is quick."""
+        top = re.split("[.:]", self.name)[0]
         importlib.invalidate_caches()
+        if not (
+            top in sys.modules or PathFinder.find_spec(top, [self.folder]) or importlib.util.find_spec(top)
+        ):
+            raise InputError(f"{self.name}: no module {top!r} in {self.folder} or on Python's path.")
+
+    def load(self) -> Any:
+        self.check_found()
+        module = self.name.partition(":")[0]
         sys.path.insert(0, self.folder)
         try:
             found = getattr(importlib.import_module(module), "__file__", None)
@@ -38,10 +47,6 @@ class Code:
                 raise ImportError(f"a module of that name is already loaded from {found}, so rename yours")
             return pkgutil.resolve_name(self.name)
         except Exception as error:
-            if isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}."):
-                raise InputError(
-                    f"{self.name}: no module {module!r} in {self.folder} or on Python's path."
-                ) from None
             raise InputError(f"{self.name} cannot be loaded. {type(error).__name__}: {error}") from error
         finally:
             sys.path.remove(self.folder)

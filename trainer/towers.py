@@ -21,9 +21,6 @@ class Squares(NamedTuple):
     shared: tf.Tensor
 
 
-NO_SQUARES = Squares(0.0, 0.0)
-
-
 class Network(keras.layers.Layer):
     """Dense layers with ReLU between them. `gain` scales the last layer's initial weights.
 

@@ -112,11 +112,8 @@ def test_the_wide_part_is_a_weight_for_each_value_and_each_crossing(trained):
     model = shaken(data, "wdl")
     model.head.flat.assign(0 * model.head.flat)
     logits = model.logit(*vectors(model, batch), batch.pairs).numpy()
-    linear = [
-        layer(side)[0].numpy()[:, 0]
-        for layer, side in ((model.user_linear, batch.users), (model.item_linear, batch.items))
-    ]
-    table = model.crosses.pace * model.crosses.table.numpy()
+    linear = [side.numpy()[:, model.width] for side in vectors(model, batch)]
+    table = model.item_tower.crossings.pace * model.item_tower.crossings.table.numpy()
     rows = [np.hstack([side.rows, *side.lists]) for side in (batch.users, batch.items)]
     for pair in range(0, 500, 50):
         user, item = (int(side[pair]) for side in batch.pairs.rows)
@@ -185,6 +182,27 @@ def test_mmd_against_its_definition():
     )
 
 
+def test_the_gradient_of_the_mmd_is_that_of_its_values():
+    first, second, direction = tf.random.stateless_normal([3, 6, 2], [0, 0], dtype=tf.float32)
+
+    def mmd(step):
+        return cfr.squared_mmd(first + step * direction, tf.range(6.0), second + 1, tf.ones(6))
+
+    with tf.GradientTape() as tape:
+        value = mmd(step := tf.Variable(0.0))
+    assert float(tape.gradient(value, step)) == pytest.approx(float(mmd(0.01) - mmd(-0.01)) / 0.02, rel=0.01)
+
+
+def test_a_steps_sample_keeps_every_purchase_and_stands_for_the_rest(with_everything):
+    _, batch = with_everything
+    samples = [batch.thinned(0.25, [seed, 0]) for seed in range(20)]
+    assert {np.sum(sample.weights * sample.outcome) for sample in samples} == {np.sum(batch.outcome)}
+    assert max(len(sample.outcome) for sample in samples) < len(batch.outcome) / 2
+    assert np.mean([np.sum(sample.weights) for sample in samples]) == pytest.approx(
+        np.sum(batch.weights), rel=0.03
+    )
+
+
 def test_cfr_is_tarnet_with_a_penalty_on_a_bounded_sample_of_both_arms(plain, monkeypatch):
     data, batch = plain
     models = shaken(data, "cfr-mmd"), shaken(data, "tarnet")
@@ -215,9 +233,10 @@ def test_cause_trains_a_network_for_each_arm_and_ties_them(plain, name):
         for first, second in model.item_tower.copies, model.heads:
             for ours, theirs in zip(second.trainable_variables, first.trainable_variables, strict=True):
                 ours.assign(sign * theirs)
-        return float(model.compute_loss(batch, training=True) - model.compute_loss(batch))
+        no_pairs = batch.take(tf.range(0))
+        return np.array([model.compute_loss(no_pairs, training=True), model.head_squares()])
 
-    assert penalty_with_copy_times(-1) > 1.1 * penalty_with_copy_times(1)
+    assert (penalty_with_copy_times(-1) > 1.01 * penalty_with_copy_times(1)).all()
 
 
 def test_cevae_serves_by_summing_over_treatments_and_outcomes_at_fixed_draws(plain):

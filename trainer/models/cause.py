@@ -16,7 +16,7 @@ from trainer.models.base import ByLevel
 from trainer.models.logits import LogitModel
 from trainer.models.pair_layers import PairNetwork, equal_heads, meet
 from trainer.pairing import Pairing
-from trainer.towers import NO_SQUARES, Squares, Tower
+from trainer.towers import Squares, Tower
 
 _TIE = 0.1  # on each user's and item's squared distance from the control's factors, as a multiple of `l2`
 _HEAD_TIE = 10.0
@@ -57,11 +57,13 @@ class CausE(PairNetwork, LogitModel):
         for level in range(self.levels):
             arm = batch.only(batch.treatment == level)
             loss += self.cross_entropy(arm, self._logit(level, users, items, arm.pairs))
-        if training:
-            control, *treated = (tf.convert_to_tensor(head.flat) for head in self.heads)
-            tie = sum(tf.reduce_sum((own - control) ** 2) for own in treated)
-            loss += self.penalty(batch, NO_SQUARES, NO_SQUARES, _HEAD_TIE * tie)
         return loss
+
+    def head_squares(self) -> tf.Tensor:
+        control, *treated = (tf.convert_to_tensor(head.flat) for head in self.heads)
+        return super().head_squares() + _HEAD_TIE * sum(
+            tf.reduce_sum((own - control) ** 2) for own in treated
+        )
 
     def _logit(self, level: int, users: tf.Tensor, items: tf.Tensor, pairing: Pairing) -> tf.Tensor:
         own = slice(level * self.width, (level + 1) * self.width)

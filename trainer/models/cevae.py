@@ -22,8 +22,6 @@ _COVARIATES = 16
 _NOISE = 0.1  # the spread of x given z; z's own starts as narrow
 _SCALE = 3.0  # brings x's spread near that of z's prior
 _CORRECTION = 0.1  # x is first copied into z and back. The layers add this much of their output.
-_PAIRS_PER_PURCHASE = 4  # in the sample from which the bound is estimated
-_LEAST_SHARE = 0.05
 
 
 class CEVAE(PairNetwork, LogitModel):
@@ -38,7 +36,6 @@ class CEVAE(PairNetwork, LogitModel):
         self.y_decoder = Network((LATENT, HEAD_WIDTH, levels), seeds, gain=0.3)
         self._log_shares = np.float32(np.log(data.class_shares.sum(axis=1)))
         self._first_intercepts = self.intercepts.copy()  # calibration moves only those of the result
-        self._kept = np.float32(_PAIRS_PER_PURCHASE * data.level_rates)
         draw = np.random.default_rng(next(seeds)).normal(size=LATENT).astype(np.float32)
         self._draws = np.array([draw, -draw])
 
@@ -68,10 +65,7 @@ class CEVAE(PairNetwork, LogitModel):
                 batch, at_own_level(self.logits(users, items, batch.pairs), batch.treatment)
             )
         x = self.describe(users, items, batch.pairs)
-        share = tf.maximum(tf.gather(self._kept, batch.treatment) * batch.weights, _LEAST_SHARE)
-        sample = batch.thinned(share, batch.seed)
-        given = tf.stop_gradient(self.describe(users, items, sample.pairs))
-        return self._misfit(batch, *self._guess(x)) + self.negative_bound(sample, given)
+        return self._misfit(batch, *self._guess(x)) + self.negative_bound(batch, tf.stop_gradient(x))
 
     def negative_bound(self, batch: Batch, x: tf.Tensor) -> tf.Tensor:
         """Minus the evidence lower bound, at one draw of z for each pair, and up to a constant."""

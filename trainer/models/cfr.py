@@ -1,5 +1,7 @@
 """Counterfactual regression (Shalit et al., 2017): TARNet, with levels' representations drawn together."""
 
+from typing import Any
+
 import tensorflow as tf
 
 from causcf_core.settings import Train
@@ -15,16 +17,12 @@ _STRENGTH = 0.3  # for each purchase, as the loss that it competes with grows wi
 class CFR(TARNet):
     def __init__(self, data: Data, settings: Train) -> None:
         super().__init__(data, settings)
-        self._strength = _STRENGTH * data.purchased / data.pairs
+        self._strength = _STRENGTH * data.purchase_rate
 
     def pair_loss(self, batch: Batch, users: tf.Tensor, items: tf.Tensor, training: bool) -> tf.Tensor:
         loss = super().pair_loss(batch, users, items, training)
         if training:
-            loss += (
-                self._strength
-                * tf.cast(tf.size(batch.outcome), tf.float32)
-                * self.imbalance(batch, users, items)
-            )
+            loss += self._strength * tf.reduce_sum(batch.weights) * self.imbalance(batch, users, items)
         return loss
 
     def imbalance(self, batch: Batch, users: tf.Tensor, items: tf.Tensor) -> tf.Tensor:
@@ -52,12 +50,15 @@ def squared_mmd(
     shares = [
         tf.math.divide_no_nan(weight, tf.reduce_sum(weight)) for weight in (first_weight, second_weight)
     ]
-    # Two more columns make one product give -|a - b|²/2, which saves passes over the square.
-    halves = tf.reduce_sum(rows**2, axis=1, keepdims=True) / 2
-    ones = tf.ones_like(halves)
-    kernel = tf.exp(
-        tf.matmul(tf.concat([rows, halves, ones], 1), tf.concat([rows, -ones, -halves], 1), transpose_b=True)
-    )
-    signed = tf.concat([shares[0], -shares[1]], axis=0)
-    distance = tf.reduce_sum(signed * tf.linalg.matvec(kernel, signed))
-    return distance * tf.reduce_sum(shares[0]) * tf.reduce_sum(shares[1])
+    signed = tf.concat([shares[0], -shares[1]], axis=0)[:, None]
+    return _kernel_sum(rows, signed) * tf.reduce_sum(shares[0]) * tf.reduce_sum(shares[1])
+
+
+@tf.custom_gradient
+def _kernel_sum(rows: tf.Tensor, signed: tf.Tensor) -> tuple[tf.Tensor, Any]:
+    """Σ s(a)·s(b)·exp(-|a - b|²/2) over all pairs of rows. The gradient needs no second pass over them."""
+    halves, ones = tf.reduce_sum(rows**2, axis=1, keepdims=True) / 2, tf.ones_like(signed)
+    left, right = tf.concat([rows, halves, ones], axis=1), tf.concat([rows, -ones, -halves], axis=1)
+    sums = signed * (tf.exp(tf.matmul(left, right, transpose_b=True)) @ (signed * left))
+    pulls, nearness = sums[:, :-2], sums[:, -1:]
+    return tf.reduce_sum(nearness), lambda upstream: (2 * upstream * (pulls - nearness * rows), None)

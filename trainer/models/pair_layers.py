@@ -4,6 +4,7 @@ A first dense layer over a user's and an item's vectors side by side is a sum of
 towers end in those terms, and run once a session or item. Only what follows runs on each pair.
 """
 
+import numpy as np
 import tensorflow as tf
 import tf_keras as keras
 
@@ -14,10 +15,12 @@ from trainer.embeddings import Seeds
 from trainer.encoding import Encoder
 from trainer.inputs import Batch
 from trainer.models.base import Model
+from trainer.models.sampling import OTHERS_PER_PURCHASE
 from trainer.pairing import Pairing
 from trainer.towers import Network, Tower
 
 HEAD_WIDTH = 32
+_LEAST_SHARE = 0.25
 _TOWER_GAIN = 0.5  # products of smaller vectors would start with almost no gradient
 
 
@@ -30,6 +33,7 @@ class PairNetwork(Model):
         self.user_tower = self.make_tower("user", data.user_encoder, settings.user_tower, self.seeds)
         self.item_tower = self.make_tower("item", data.item_encoder, settings.item_tower, self.seeds)
         self.width = self.towers[-1]
+        self._shares = np.float32(OTHERS_PER_PURCHASE * data.level_rates)
 
     def make_tower(self, side: str, encoder: Encoder, own: Code | None, seeds: Seeds) -> keras.layers.Layer:
         return Tower(encoder, self.towers, seeds, own, _TOWER_GAIN)
@@ -38,14 +42,21 @@ class PairNetwork(Model):
         """The loss, given the towers' vectors and apart from their penalty."""
         raise NotImplementedError
 
+    def head_squares(self) -> tf.Tensor:
+        return tf.add_n([layer.squares() for layer in self.layers if isinstance(layer, Network)])
+
     def compute_loss(self, batch: Batch, training: bool = False) -> tf.Tensor:
         users, user_squares = self.user_tower(batch.users, training=training)
         items, item_squares = self.item_tower(batch.items, training=training)
-        loss = self.pair_loss(batch, users, items, training)
+        loss = self.pair_loss(self._sample(batch) if training else batch, users, items, training)
         if training:
-            heads = [layer.squares() for layer in self.layers if isinstance(layer, Network)]
-            loss += self.penalty(batch, user_squares, item_squares, tf.add_n(heads))
+            loss += self.penalty(batch, user_squares, item_squares, self.head_squares())
         return loss
+
+    def _sample(self, batch: Batch) -> Batch:
+        """Pairs that were not bought tell little each, so a step runs on a weighted sample of them."""
+        share = tf.gather(self._shares, batch.treatment) * batch.weights
+        return batch.thinned(tf.maximum(share, _LEAST_SHARE), batch.seed)
 
 
 def meet(users: tf.Tensor, items: tf.Tensor, pairing: Pairing) -> tf.Tensor:
