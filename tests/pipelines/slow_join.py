@@ -1,6 +1,7 @@
 """The rules of the join, one session at a time in pandas, and the records in the same form."""
 
-from collections import Counter
+import functools
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -128,7 +129,9 @@ def slow_join(
                     row[outcome] for (what, at), row in rows if what == name and time <= at < time + window
                 )
             if past:
-                pair |= past.features("user", user, time) | past.features("item", name, time)
+                pair |= past.features("user", user, time.floor("D")) | past.features(
+                    "item", name, time.floor("D")
+                )
             joined.pairs.append(pair)
     return joined
 
@@ -160,7 +163,7 @@ def _offers(exposures, purchases, items, unit) -> list[tuple[str, pd.Timestamp]]
 
 
 class _Past:
-    """The behaviour features, by filtering a table of events for each user or item and day."""
+    """The behaviour features, by filtering a list of events for each user or item and day."""
 
     def __init__(self, sessions, purchases, unit, outcome, span):
         rows = [{"user": user, "time": time, "sessions": 1} for _, user, time, *_ in sessions]
@@ -174,30 +177,24 @@ class _Past:
             | {"purchases": 1, outcome: row[outcome]}
             for row in purchases.to_dict("records")
         ]
-        self.events, self.span = pd.DataFrame(rows), span
-        self.events["day"] = self.events.time.dt.floor("D")
-        self.bought = ["purchases"] + [outcome] * (outcome != "purchase")
-        self.known = {}
-
-    def features(self, side: str, name: str, time: pd.Timestamp) -> dict:
-        key = side, name, time.floor("D")
-        if key not in self.known:
-            self.known[key] = self._features(*key)
-        return self.known[key]
+        self.events = [defaultdict(int, row | {"day": row["time"].floor("D")}) for row in rows]
+        self.span, self.bought = span, ["purchases"] + [outcome] * (outcome != "purchase")
+        self.first = {
+            log: min(row["day"] for row in self.events if row[log]) for log in ("sessions", "purchases")
+        }
+        self.features = functools.cache(self._features)
 
     def _features(self, side: str, name: str, day: pd.Timestamp) -> dict:
-        events = self.events
-        own = events[(events[side] == name) & (events.day < day) & (events.day >= day - self.span)]
-        totals = {column: own[column].sum() for column in ["views", *self.bought]}
+        own = [row for row in self.events if row[side] == name and day - self.span <= row["day"] < day]
+        totals = {column: sum(row[column] for row in own) for column in ["views", *self.bought]}
         found = {}
         if side == "user":
-            totals |= {"sessions": own.sessions.sum(), "active_days": own[own.sessions > 0].day.nunique()}
-            for event in "session", "purchase":
-                days = own[own[f"{event}s"] > 0].day
-                found[f"user_days_since_{event}"] = (day - days.max()).days if len(days) else None
+            visits, buys = ([row["day"] for row in own if row[log]] for log in ("sessions", "purchases"))
+            totals |= {"sessions": len(visits), "active_days": len(set(visits))}
+            for event, days in ("session", visits), ("purchase", buys):
+                found[f"user_days_since_{event}"] = (day - max(days)).days if days else None
         for column, total in totals.items():
-            log = "purchases" if column in self.bought else "sessions"
-            covered = min(day - events[events[log] > 0].day.min(), self.span)
+            covered = min(day - self.first["purchases" if column in self.bought else "sessions"], self.span)
             found[f"{side}_{column}_{self.span.days}d"] = (
                 float(np.float32(total * self.span.days / covered.days)) if covered.days > 0 else None
             )
