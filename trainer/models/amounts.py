@@ -110,7 +110,7 @@ class WithAmounts(Model):
 
         draw, terms = sampler(data, describe), self.level_terms.numpy()
         held_out, every = (
-            Purchases(*(column.numpy() for column in draw(shards, MAX_PURCHASES)))
+            Purchases(*(np.asarray(column) for column in draw(shards, MAX_PURCHASES)))
             for shards in (data.validation or data.train, data.validation + data.train)
         )
 

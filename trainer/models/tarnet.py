@@ -17,7 +17,7 @@ class TARNet(PairNetwork, LogitModel):
         super().__init__(data, settings)
         self.heads = equal_heads(self.width, self.levels, self.seeds)
         # All levels weigh the same. For two, that is t/2u + (1 - t)/2(1 - u), where u is the treated share.
-        self._level_weights = np.float32(1 / (self.levels * data.class_shares.sum(axis=1)))
+        self._level_weights = 1 / (self.levels * data.class_shares.sum(axis=1, dtype=np.float32))
 
     def logits(self, users: tf.Tensor, items: tf.Tensor, pairing: Pairing) -> ByLevel:
         shared = meet(users, items, pairing)

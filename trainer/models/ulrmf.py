@@ -12,7 +12,7 @@ from trainer.models.ncf import NCF
 ALPHA = 0.4  # the chance that a pair which was neither treated nor bought is taken for a positive
 # Control then treated, by not bought then bought.
 _DRAWN = np.outer([0.5, 0.5], [0.8, 0.2])
-_LABELS = np.float32([[ALPHA, 0], [0, 1]])
+_LABELS = np.array([[ALPHA, 0], [0, 1]], np.float32)
 
 
 class ULRMF(NCF):

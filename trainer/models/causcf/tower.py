@@ -66,9 +66,8 @@ class Tower(keras.layers.Layer):
         self.response_bend = Network((_RESPONSE_HIDDEN, RESPONSE_WIDTH), seeds)
         self.ids = IdEmbedding(encoder, _ID_FACTORS + 2 + self._id_responses)
         self.id_projection = Network((_ID_FACTORS, self._factors), seeds, gain=0.7)
-        self._id_penalties = id_penalty * np.float32(
-            _ID_PENALTIES + [_ID_RESPONSE_PENALTY] * self._id_responses
-        )
+        penalties = _ID_PENALTIES + [_ID_RESPONSE_PENALTY] * self._id_responses
+        self._id_penalties = id_penalty * np.array(penalties, np.float32)
 
     def call(self, encoded: Encoded) -> tuple[Vectors, Squares]:
         outputs, squares = self.network(self.features.of(encoded))
