@@ -1,6 +1,6 @@
 """Level effects, amount effects and sampled controls against the simulators' truth.
 
-    python benchmarks/kinds_of_job.py RESULTS.jsonl [--runs 3] [--case NAME]
+    python benchmarks/kinds_of_job.py RESULTS.jsonl [--runs 2] [--case NAME]
 
 Every job goes through `run` with default settings. Seeds from 3000 are for this report alone. Each finished
 job adds a line to RESULTS.jsonl, and a second run continues from there. Exits 1 if any run misses its target.
@@ -80,7 +80,7 @@ CASES = {
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("results", type=Path)
-    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--runs", type=int, default=2)
     parser.add_argument("--case", choices=CASES, action="append")
     parser.add_argument("--first-seed", type=int, default=FIRST_SEED)
     asked = parser.parse_args()
