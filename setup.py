@@ -34,6 +34,7 @@ setup(
         "tensorflow>=2.22,<2.23",
         "tensorflow-recommenders>=0.7.7",
         "tf-keras>=2.22,<2.23",
+        "threadpoolctl>=3.6",
         "typer>=0.35",
         "uvicorn>=0.58",
         "uvloop>=0.24",

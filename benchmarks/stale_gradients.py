@@ -25,7 +25,6 @@ from causcf_core.settings import Train, load_job
 from trainer.data import Data
 from trainer.inputs import Reader
 from trainer.loop import build_model
-from trainer.models import model_class
 from trainer.models.base import INITIAL_ACCUMULATOR
 from trainer.pairing import IndexedForTraining
 from trainer.ramp import workers_at_once
@@ -35,10 +34,9 @@ WORKERS, BATCH_PAIRS, STEPS, TARGET = 201, 65_536, 800, 0.9
 
 class LateTrainer:
     def __init__(self, data, name):
-        settings = Train(batch_pairs=BATCH_PAIRS, learning_rate=model_class(name).default_learning_rate)
-        model = build_model(data, settings.model_copy(update={"model": name}))
+        model = build_model(data, Train(model=name, batch_pairs=BATCH_PAIRS))
         variables = model.trainable_variables
-        optimizer = keras.optimizers.legacy.Adagrad(model.learning_rate, INITIAL_ACCUMULATOR)
+        optimizer = keras.optimizers.legacy.Adagrad(model.default_learning_rate, INITIAL_ACCUMULATOR)
         optimizer._create_all_weights(variables)
         self.accumulators = [optimizer.get_slot(variable, "accumulator") for variable in variables]
         self._start = [(variable, variable.numpy()) for variable in variables + self.accumulators]

@@ -30,7 +30,7 @@ def simulate(folder: str | os.PathLike[str], **settings: Any) -> str:
         chosen = feed.Feed(**settings)
     except pydantic.ValidationError as error:
         raise InputError(explain(error, "simulate")) from None
-    with _claim(os.fspath(folder)):
+    with claim_folder(os.fspath(folder)):
         return feed.simulate(folder, chosen)
 
 
@@ -45,7 +45,7 @@ def demo(data: str = "feed", out: str | os.PathLike[str] | None = None) -> str:
     progress.say(f"Writing logs to {folder}")
     if data == "split":
         return _split_demo(folder)
-    with _claim(folder):
+    with claim_folder(folder):
         job = feed.simulate(folder, feed.DEMO) if data == "feed" else completejourney.write_logs(folder)
 
     workers: int | None = 2
@@ -73,7 +73,7 @@ def _split_demo(folder: str) -> str:
     summaries: list[str] = []
     for name, population in proxy_study.DEMOS.items():
         place = files.join(folder, name) if summaries else folder
-        with _claim(place):
+        with claim_folder(place):
             study = proxy_study.simulate(place, population)
         result = split(study)
         assert result.validation
@@ -86,7 +86,7 @@ def _split_demo(folder: str) -> str:
 
 
 @contextlib.contextmanager
-def _claim(folder: str) -> Iterator[None]:
+def claim_folder(folder: str) -> Iterator[None]:
     """Replaces example logs only if they are as we wrote them, since a user's own have the same names."""
     marker = files.join(folder, _MARKER)
 

@@ -126,16 +126,8 @@ def run(
 ) -> "Metrics":
     """`prepare`, `train` and `evaluate`, less any stage whose inputs and settings have not changed."""
     settings = open_job(job)
-    if (placement := roles.read_placement()) and placement.task.type != "chief":
-        raise InputError("TF_CONFIG makes this process a worker or a server, so run `causcf train`.")
-    if _records_are_current(settings):
-        progress.say("The records are up to date.")
-    else:
-        prepare(job)
-    if _export_is_current(settings) and not restart:
-        progress.say("The model is up to date.")
-    else:
-        train(job, None, workers, ps, restart, open_ports)
+    prepare_if_changed(job)
+    train_if_changed(job, None, workers, ps, restart, open_ports)
 
     from causcf.evaluation import outputs
 
@@ -143,6 +135,24 @@ def run(
         return evaluate(job)
     progress.say(f"The report is up to date: {outputs.report_path(settings)}")
     return outputs.read_metrics(settings)
+
+
+def prepare_if_changed(job: JobFile) -> None:
+    if (placement := roles.read_placement()) and placement.task.type != "chief":
+        raise InputError("TF_CONFIG makes this process a worker or a server, so run `causcf train`.")
+    if _records_are_current(open_job(job)):
+        progress.say("The records are up to date.")
+    else:
+        prepare(job)
+
+
+def train_if_changed(
+    job: JobFile, model: str | None, workers: int | None, ps: int | None, restart: bool, open_ports: bool
+) -> None:
+    if _export_is_current(open_job(job, model)) and not restart:
+        progress.say(f"{model or 'The model'} is up to date.")
+    else:
+        train(job, model, workers, ps, restart, open_ports)
 
 
 def _records_are_current(job: Job) -> bool:

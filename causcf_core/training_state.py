@@ -101,6 +101,8 @@ def read_state(job: Job, manifest: Manifest) -> TrainingState:
 @contextlib.contextmanager
 def claim(job: Job, restart: bool = False, wait: float = 0) -> Iterator[None]:
     """Keeps other runs off the model and its records, and finds what is wrong without TensorFlow."""
+    for code in filter(None, (job.train.user_tower, job.train.item_tower)):
+        code.check_found()
     with locks.hold(job.output, "records", shared=True, wait=wait):
         manifest = read_whole_manifest(job.records)
         if not any(shard.purchased for shard in manifest.shards_of(["train"])):

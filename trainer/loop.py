@@ -18,8 +18,8 @@ from trainer.checkpoints import Checkpoints
 from trainer.data import Data
 from trainer.executors import Executor
 from trainer.inputs import SHARD_SIGNATURE, Batch, Reader
-from trainer.models import model_class
-from trainer.models.base import INITIAL_ACCUMULATOR, EffectModel
+from trainer.models import create
+from trainer.models.base import INITIAL_ACCUMULATOR, Model
 from trainer.ramp import workers_at_once
 
 _RATE_DECAY = 0.8  # each epoch; by itself Adagrad settles too slowly to show small gains on validation
@@ -30,9 +30,9 @@ _RUINED = 1.05  # times the untrained model's validation loss
 _LUCK_IN_NATS = 20.0  # what a few validation sessions may add to their summed loss by chance
 
 
-def build_model(data: Data, settings: Train) -> EffectModel:
+def build_model(data: Data, settings: Train) -> Model:
     """The model, with every variable created."""
-    model = model_class(settings.model)(data, settings)
+    model = create(data, settings)
     model.user_vectors(data.user_encoder.encode(data.user_encoder.unknown()))
     model.item_vectors(data.item_encoder.encode(data.item_encoder.unknown()))
     return model

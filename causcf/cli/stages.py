@@ -58,6 +58,22 @@ def evaluate(
 
 
 @commands.command()
+def compare(
+    job: Job,
+    models: Annotated[str | None, typer.Option(help="Names, separated by commas. Default: all.")] = None,
+    workers: Workers = None,
+    ps: Servers = None,
+    restart: Restart = False,
+    open_ports: OpenPorts = False,
+) -> None:
+    """Train and evaluate several models, and print the paper's tables."""
+    comparison = causcf.compare(job, models, workers, ps, restart, open_ports)
+    print(comparison.summary)
+    if comparison.failures:
+        raise causcf.RunError(f"{', '.join(comparison.failures)} could not be trained; see above.")
+
+
+@commands.command()
 def score(
     job: Job,
     out: Annotated[str, typer.Option(help="The .parquet or .csv file to write.")],

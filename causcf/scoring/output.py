@@ -38,7 +38,9 @@ def _open_writer(
 
 def _keep_ids_text(scores: pa.Table) -> pa.Table:
     """A spreadsheet would run an id such as `=A1`, quoted or not, unless an apostrophe leads it."""
-    for index, name in enumerate(["user_id", "item_id"]):
+    for index, name in enumerate(scores.column_names):
+        if not pa.types.is_string(scores[name].type) and not pa.types.is_large_string(scores[name].type):
+            continue
         if count := pc.sum(pc.match_substring_regex(scores[name], _FORMULA)).as_py():
             progress.say(
                 f"{count:,} cells of {name} look like formulas and got a leading '. Parquet keeps them."

@@ -69,7 +69,7 @@ def _open(job: Job, rows: "Rows | None", name: str) -> Source:
     elif isinstance(rows, pa.Table):
         location = rows
     else:
-        location = _from_frame(rows)
+        location = from_frame(rows)
     columns, spelling = _COLUMNS[name], Spelling.of(job.logs)
     # A file cut from the exposure logs has their column names.
     theirs = job.logs.columns.get("exposures", {})
@@ -80,7 +80,7 @@ def _open(job: Job, rows: "Rows | None", name: str) -> Source:
     return open_table(location, name, columns, spelling=spelling)
 
 
-def _from_frame(frame: "pd.DataFrame") -> pa.Table:
+def from_frame(frame: "pd.DataFrame") -> pa.Table:
     # A column of mixed Python objects has no Arrow type; as text, 7 and "7" are still the same id.
     mixed = {name: "string" for name, dtype in frame.dtypes.items() if dtype == "object"}
     return pa.Table.from_pandas(frame.astype(mixed), preserve_index=False)

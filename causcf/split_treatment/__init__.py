@@ -36,9 +36,9 @@ def split(study: StudyFile) -> "Result":
 
     with locks.hold(settings.output, "study"):
         from causcf.report.split import split_report
+        from causcf.scoring.output import write_scores
         from causcf.split_treatment.analysis import analyse
         from causcf.split_treatment.crossfit import single_threaded_libraries
-        from causcf.split_treatment.saved import write_ranking
 
         with single_threaded_libraries():
             findings = analyse(settings, inputs)
@@ -47,7 +47,7 @@ def split(study: StudyFile) -> "Result":
         for name in RESULT, RANKING, MODEL:
             files.remove(settings.path_of(name))
         if findings.model and findings.ranking is not None:
-            write_ranking(settings.path_of(RANKING), findings.ranking)
+            write_scores(settings.path_of(RANKING), iter([findings.ranking]))
             files.write_atomic(settings.path_of(MODEL), findings.model.model_dump_json())
         files.write_atomic(settings.path_of(REPORT), report)
         files.write_atomic(settings.path_of(RESULT), findings.result.model_dump_json(indent=1))
@@ -68,14 +68,14 @@ def rank_people(
     `start`. With `out`, the ranking goes to that Parquet or CSV file and nothing is returned.
     """
     settings = load(Study, study)
+    from causcf.scoring.output import write_scores
     from causcf.split_treatment.new_people import rank
-    from causcf.split_treatment.saved import write_ranking
 
     if out is None:
         return rank(settings, settings.path_of(MODEL), people, events, start).to_pandas()
     given = (os.fspath(rows) for rows in (people, events) if isinstance(rows, str | os.PathLike))
     _spare_inputs(os.fspath(out), settings, settings.path_of(RANKING), *given)
-    write_ranking(os.fspath(out), rank(settings, settings.path_of(MODEL), people, events, start))
+    write_scores(os.fspath(out), iter([rank(settings, settings.path_of(MODEL), people, events, start)]))
     return None
 
 

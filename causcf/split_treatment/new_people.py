@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pydantic
 
-from causcf.scoring.request import Rows, _from_frame
+from causcf.scoring.request import Rows, from_frame
 from causcf.split_treatment import events, saved
 from causcf.split_treatment.crossfit import NEW, single_threaded_libraries
 from causcf.split_treatment.people import Table, read_people, spelling_of, study_hints
@@ -45,7 +45,7 @@ def rank(
 def _location(rows: Rows) -> Table:
     if isinstance(rows, str | os.PathLike):
         return os.fspath(rows)
-    return rows if isinstance(rows, pa.Table) else _from_frame(rows)
+    return rows if isinstance(rows, pa.Table) else from_frame(rows)
 
 
 def _as_time(start: datetime | str | None) -> datetime:

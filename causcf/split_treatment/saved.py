@@ -4,10 +4,8 @@ import json
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 
-from causcf.scoring.output import _FORMULA, write_scores
 from causcf.split_treatment.crossfit import Blend, in_parallel
 from causcf.split_treatment.encoding import Encoder
 from causcf.split_treatment.events import Recipe
@@ -55,16 +53,3 @@ def ranking(id_name: str, ids: pa.Array, id_type: pa.DataType, effects: np.ndarr
     ranks = np.empty(len(effects), np.int64)
     ranks[np.argsort(-effects, kind="stable")] = np.arange(1, len(effects) + 1)
     return pa.table({id_name: ids.cast(id_type), "effect": effects, "rank": ranks})
-
-
-def write_ranking(path: str, ranked: pa.Table) -> None:
-    if not path.lower().endswith(".csv"):
-        write_scores(path, iter([ranked]))
-        return
-    # A spreadsheet would run an id such as `=A1` unless an apostrophe leads it.
-    ids = pc.replace_substring_regex(ranked[0].cast(pa.string()), _FORMULA, r"'\1")
-    try:
-        with files.open_atomic(path) as stream:
-            pyarrow.csv.write_csv(ranked.set_column(0, ranked.column_names[0], ids), stream)
-    except OSError as error:
-        raise InputError(f"{path} cannot be written: {error}") from None
