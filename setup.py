@@ -6,7 +6,7 @@ PACKAGES = ["causcf", "causcf_core", "deploy", "pipelines", "trainer"]
 
 setup(
     name="causcf",
-    version="0.1.0",
+    version="0.2.0",
     description="Measure what recommendations cause, and rank by it, without an A/B test.",
     long_description=Path(__file__).with_name("README.md").read_text(encoding="utf-8"),
     long_description_content_type="text/markdown",

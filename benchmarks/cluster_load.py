@@ -18,7 +18,10 @@ from pathlib import Path
 import causcf
 from causcf.datasets.feed import PAPER_WIDTHS, simulate
 from causcf_core import exports
+from causcf_core.records.manifest import TRAINING_DAYS
 from causcf_core.settings import load_job
+from pipelines.plan import Sizes
+from pipelines.prepare import prepare
 
 sys.path.append(str(Path(__file__).parents[1]))
 from tests.deploy.processes import roles_of
@@ -65,6 +68,19 @@ def measure(job, model, workers, ps):
     }
 
 
+def chief_milliseconds_a_shard(folder, model):
+    """On hundreds of tiny shards, so that handing them out is nearly all that the chief does."""
+    job = causcf.simulate(folder, sessions=3000, users=3000, items=100, slots=20, depth=8)
+    with open(job, "a") as settings:
+        settings.write(f"\n[train]\nepochs = {EPOCHS}\npatience = {EPOCHS}\nbatch_pairs = 256\n")
+    manifest = prepare(load_job(job), sizes=Sizes(shard_pairs=160))
+    pairs, shards = (
+        sum(s.pairs for s in manifest.shards_of(["train"])),
+        len(manifest.shards_of(TRAINING_DAYS)),
+    )
+    return round(measure(job, model, 2, 3)["CPU microseconds a pair"]["chief"][0] * pairs / shards / 1000, 2)
+
+
 def main(model="causcf", batch_pairs=None):
     with tempfile.TemporaryDirectory() as folder:
         job = simulate(folder, PAPER_WIDTHS)
@@ -73,9 +89,14 @@ def main(model="causcf", batch_pairs=None):
             settings.write(f"batch_pairs = {batch_pairs}\n" if batch_pairs else "")
         held_out = causcf.prepare(job).shards_of(["validation"])
         results = {f"{workers} + {ps}": measure(job, model, workers, ps) for workers, ps in ((1, 1), (8, 3))}
+        dispatch = chief_milliseconds_a_shard(os.path.join(folder, "tiny"), model)
     rate = sum(shard.purchased for shard in held_out) / sum(shard.pairs for shard in held_out)
     constant = -rate * math.log(rate) - (1 - rate) * math.log1p(-rate)
-    print(json.dumps({"held-out loss of a constant": constant} | results, indent=1))
+    print(
+        json.dumps(
+            {"held-out loss of a constant": constant, "chief's ms a shard": dispatch} | results, indent=1
+        )
+    )
     one, eight = (result["held-out loss"] for result in results.values())
     sys.exit(int(eight > 1.005 * one or constant - eight < 0.9 * (constant - one)))
 
