@@ -29,7 +29,9 @@ def roles_of(job):
             command, environment = (
                 (process / name).read_bytes().split(b"\0") for name in ("cmdline", "environ")
             )
-            if b"trainer.task" in command and any(os.fsencode(job.parent) + b"/" in word for word in command):
+            if b"trainer.task" in command and any(
+                os.fsencode(Path(job).parent) + b"/" in word for word in command
+            ):
                 for line in environment:
                     if line.startswith(b"TF_CONFIG="):
                         task = json.loads(line.partition(b"=")[2])["task"]
