@@ -1,6 +1,5 @@
 """What one task of a submission has printed."""
 
-import itertools
 import time
 
 from causcf_core import progress
@@ -16,13 +15,13 @@ def read_logs(job: Job, role: str | None, index: int, previous: bool, tail: int 
     if tail is not None and tail < 0:
         raise InputError(f"--tail is a number of lines, not {tail}.")
     deadline = time.monotonic() + start_timeout(job).total_seconds()
-    for attempt in itertools.count():
-        if (text := _try_reading(job, role, index, previous, tail, follow)) is not None:
-            break
+    announced = False
+    while (text := _try_reading(job, role, index, previous, tail, follow)) is None:
         if time.monotonic() > deadline:
             raise RunError("The pod has still not started. `causcf status` says what it waits for.")
-        if not attempt:
+        if not announced:
             progress.say("Waiting for the pod to start.")
+            announced = True
         time.sleep(2)
     return text
 
