@@ -1,6 +1,7 @@
 """Runs a user's own Keras layer in place of a tower's hidden layers."""
 
 import traceback
+from contextlib import AbstractContextManager
 
 import tensorflow as tf
 import tf_keras as keras
@@ -24,8 +25,9 @@ class OwnLayers(keras.layers.Layer):
         self._encoder = encoder
         make = code.load()
         try:
-            self.layer = make()
-            self.width = self._check()
+            with _unsharded():
+                self.layer = make()
+                self.width = self._check()
         except Exception as error:
             raise InputError(f"{code.name} cannot be used as a tower. {_describe(error)}") from error
 
@@ -67,6 +69,12 @@ class OwnLayers(keras.layers.Layer):
                 "It uses a lookup table, which an export would lose. Its inputs are already encoded."
             )
         return output.shape[1]
+
+
+def _unsharded() -> AbstractContextManager[None]:
+    """Keeps new variables whole, on one server. Recurrent layers, among others, fail on sharded ones."""
+    anchor = tf.Variable(0.0, trainable=False)
+    return tf.variable_creator_scope(lambda create, **options: create(**options | {"colocate_with": anchor}))
 
 
 def _describe(error: Exception) -> str:

@@ -10,6 +10,7 @@ import pydantic
 
 from causcf_core import files
 from causcf_core.errors import InputError
+from causcf_core.plugins import Code
 from causcf_core.settings import Job
 
 FOLDER, NAME = "/etc/causcf", "job.toml"
@@ -25,22 +26,28 @@ def start_timeout(job: Job) -> timedelta:
 
 
 def for_pods(path: str, job: Job) -> str:
-    """The same settings with absolute paths, as the copy lies in another folder."""
+    """The same settings with absolute paths and the towers' code, as the copy lies in another folder."""
     values = _resolved(tomllib.loads(files.read_bytes(path).decode("utf-8-sig")), job)
     values["output"] = job.output
     values["cluster"].setdefault("start_timeout", f"{start_timeout(job).total_seconds():.0f}s")
     try:
         size = len((text := _document(values)).encode())
     except UnicodeEncodeError:
-        raise InputError("A path of this job is not UTF-8, which Kubernetes needs. Rename it.") from None
+        raise InputError(
+            "A path of this job, or a file of its tower, is not UTF-8, which Kubernetes needs. Change it."
+        ) from None
     if size > MAX_BYTES:
-        raise InputError(f"{path}: a job file for Kubernetes has at most {MAX_BYTES:,} bytes.")
+        raise InputError(
+            f"{path}: a job file for Kubernetes has at most {MAX_BYTES:,} bytes, with its towers."
+        )
     return text
 
 
 def _resolved(written: Any, loaded: Any) -> Any:
     if isinstance(written, dict) and isinstance(loaded, pydantic.BaseModel):
         return {key: _resolved(value, getattr(loaded, key)) for key, value in written.items()}
+    if isinstance(loaded, Code):
+        return loaded.portable()
     return loaded if isinstance(written, str) and isinstance(loaded, str) else written
 
 

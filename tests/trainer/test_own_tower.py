@@ -12,6 +12,7 @@ from causcf_core import exports
 from causcf_core.records.manifest import read_manifest
 from causcf_core.settings import Train, load_job
 from causcf_core.training_state import identity
+from deploy.kubernetes.job_file import for_pods
 from tests.trainer.shop import ITEMS, write_shop
 from tests.trainer.test_export import assert_stock_tensorflow_gives_the_same_scores
 from trainer.columns import stack_columns, table_columns
@@ -76,6 +77,37 @@ def test_edited_code_counts_as_another_setting(job_with):
 
     assert run_identity("a = 1") == run_identity("a = 1") != run_identity("a = 2")
     assert "user_tower" not in Train().model_dump()  # or `run` would retrain what is up to date
+
+
+def write_package(job_with, folder, width):
+    (folder / "parts").mkdir(exist_ok=True)
+    (folder / "parts/sizes.py").write_text(f"\ufeffWIDTH = {width}  # größe\r\n")
+    code = "import os, parts.sizes\nMine = parts.sizes.WIDTH"
+    return job_with(code, 'item_tower = "towers:Mine"\n[cluster]\nimage = "causcf"')
+
+
+def test_an_edit_reaches_the_next_run_of_this_process_and_not_the_one_under_way(job_with, tmp_path):
+    before = load_job(write_package(job_with, tmp_path, 1)).train.item_tower
+    version, _ = before.version, before.load()
+    after = load_job(write_package(job_with, tmp_path, 22)).train.item_tower
+    assert (before.load(), before.version) == (1, version)
+    assert after.load() == 22 and after.version != version
+
+
+def test_the_code_travels_to_kubernetes_in_the_job_file(job_with, tmp_path, tmp_path_factory):
+    job_file = write_package(job_with, tmp_path, 333)
+    (tmp_path / "unrelated.py").write_text("secret = 1")
+    job, copy = load_job(job_file), tmp_path_factory.mktemp("pod") / "job.toml"
+    copy.write_text(for_pods(str(job_file), job))
+    assert "secret" not in copy.read_text()
+    (tmp_path / "towers.py").unlink()
+    shutil.rmtree(tmp_path / "parts")
+    in_pod = load_job(copy).train
+    assert in_pod.item_tower.load() == 333 and in_pod.model_dump() == job.train.model_dump()
+
+    copy.write_text(copy.read_text().replace("parts/sizes", "../sizes"))
+    with pytest.raises(causcf.InputError, match="write module:attribute"):
+        load_job(copy)
 
 
 @pytest.mark.parametrize(
