@@ -128,6 +128,8 @@ def _model_against_measured(model: ModelMetrics, result: Discontinuity, terms: T
     averages = main_averages(model)
     days = "held-out days" if model.out_of_sample else "the days it was trained on"
     words = f"The model's average effect on {days} is {terms.spell(averages.model_effect)}."
+    if model.caveat:
+        words += f" No item is supported, because on the training days {model.caveat}"
     if result.verdict == "suspect":
         return words
     if (error := averages.error_at_margin) is None:

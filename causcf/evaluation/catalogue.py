@@ -14,16 +14,19 @@ MIN_PAIRS = 50  # in each arm; with fewer, an item's naive effect is mostly nois
 _OVERSTATED_ITEMS = 10
 
 
-def describe_overlap(items: Items, by_item: Tallies, discontinuity: Discontinuity) -> Overlap:
+def describe_overlap(
+    items: Items, by_item: Tallies, discontinuity: Discontinuity, caveat: str | None
+) -> Overlap:
     item, pairs = items.item_of_row, by_item.pairs.sum(axis=1)
     seen, unseen = np.bincount(item, items.treated) > 0, np.bincount(item, items.control) > 0
+    supported = items.supported & (caveat is None)
     return Overlap(
         items=int(np.count_nonzero(pairs)),
         never_treated=int((unseen & ~seen).sum()),
         always_treated=int((seen & ~unseen).sum()),
         new=int(np.count_nonzero(pairs[~seen & ~unseen])),
-        supported=int(items.supported.sum()),
-        supported_share=pairs[items.supported].sum() / pairs.sum(),
+        supported=int(supported.sum()),
+        supported_share=pairs[supported].sum() / pairs.sum(),
         seen_elsewhere_share=discontinuity.seen_elsewhere_share,
     )
 

@@ -30,7 +30,8 @@ def evaluate(job: Job, columns: Sequence[str] | None = None) -> Metrics:
     card = exports.read_card(export)
     if not card.yields_effect:
         raise InputError(
-            f"{card.model} yields a score to rank by, and no effect to evaluate. Choose another --model."
+            f"{card.model} yields a score to rank by, and no effect to evaluate. Judge its ranking with "
+            f"`causcf compare JOB --models {card.model}`, or choose another --model."
         )
     if card.records_fingerprint != manifest.fingerprint:
         raise InputError(
@@ -70,6 +71,7 @@ def measure(
             bars.update(task, total=manifest.counts.pairs, advance=len(scored.item))
 
         model = assess(design, predictor.predict, discontinuity.verdict == "suspect", watch)
+    model = model.model_copy(update={"caveat": predictor.caveat})
 
     breakdowns, by_item = sums.describe(), sums.by_item()
     telling = [breakdown.column for breakdown in breakdowns if breakdown.table == "users"]
@@ -90,7 +92,7 @@ def measure(
         item_level=manifest.item_level,
         terms=design.terms,
         history_days=manifest.history.days if manifest.history else None,
-        overlap=catalogue.describe_overlap(items, by_item, discontinuity),
+        overlap=catalogue.describe_overlap(items, by_item, discontinuity, model.caveat),
         breakdowns=breakdowns,
         advantages=tuple(sorted(advantages, key=lambda group: telling.index(group.column))),
         most_overstated=catalogue.most_overstated(compared),

@@ -111,6 +111,7 @@ class ModelMetrics(Figures, frozen=True):
     fit: Fit | None
     amount_fit: Calibration | None = None  # if the outcome is a quantity or an amount
     ranking: RankingTest
+    caveat: str | None = None  # why the training days cannot back the effects; then no item is supported
 
 
 class Overlap(Figures, frozen=True):

@@ -57,6 +57,7 @@ class Predictions(NamedTuple):
 class Predictor:
     predict: Predict
     user_vectors: UserVectors | None = None
+    caveat: str | None = None  # the card's
 
 
 def load_predictor(export: str, items: Items) -> Predictor:
@@ -87,4 +88,4 @@ def load_predictor(export: str, items: Items) -> Predictor:
         effects = scorer.effects(*pairs)
         return Predictions(*(getattr(effects, name) for name in Predictions._fields))
 
-    return Predictor(predict, user_vectors)
+    return Predictor(predict, user_vectors, scorer.card.caveat)

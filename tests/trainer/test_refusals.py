@@ -67,7 +67,9 @@ def test_effects_that_no_jump_backs_come_with_a_warning(tmp_path, capsys, feed, 
     job = causcf.simulate(tmp_path, users=500, items=50, slots=20, depth=8, **feed)
     with open(job, "a") as settings:
         settings.write("[train]\nepochs = 1\n")
-    causcf.run(job)
+    metrics = causcf.run(job)
+    assert (metrics.overlap.supported, metrics.overlap.supported_share) == (0, 0)
+    assert "No item is supported" in metrics.summary
     capsys.readouterr()
     scores = causcf.score(job, top=1)
     assert scores["ite"].notna().all() and not scores["supported"].any()
