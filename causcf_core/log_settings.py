@@ -16,7 +16,7 @@ _OMITTED_AT_DEFAULT = ("controls", "count_exposures", "treatments", "outcome", "
 
 _LevelName = Annotated[
     str,
-    BeforeValidator(lambda name: str(name).lower() if isinstance(name, int) else name),
+    BeforeValidator(lambda name: str(name).lower() if isinstance(name, int | float) else name),
     Field(max_length=60),
 ]
 

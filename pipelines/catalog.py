@@ -86,7 +86,7 @@ def build_catalog(read: Tally, context: Context) -> Catalog:
 def finish_items(
     catalog: Catalog, arms: np.ndarray, context: Context, warn: Callable[[str], None]
 ) -> tuple[Items, Features]:
-    """The records' item table, from `arms`: each row's control and treated pairs on the training days."""
+    """The records' item table, from `arms`: each row's pairs at each level on the training days."""
     table = spill.load(catalog.table_path)
     table = table.drop_columns(["item_id", "valid_from", *filter(None, [context.level])])
     trained = arms.sum(axis=1) > 0
@@ -97,7 +97,5 @@ def finish_items(
     if table.num_columns:
         features = describe(table.filter(trained), () if catalog.levels else context.untyped, warn)
     units = catalog.units
-    items = Items(
-        units.ids.take(units.codes), units.valid_from, arms[:, 1], arms[:, 0], conform(table, features, warn)
-    )
+    items = Items.of(units.ids.take(units.codes), units.valid_from, arms, conform(table, features, warn))
     return items, features

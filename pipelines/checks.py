@@ -59,9 +59,10 @@ def check_sessions(tally: Tally, context: Context) -> None:
         )
 
 
-def check_pairs(tally: Tally, control: int, treated: int, test_from: int, context: Context) -> None:
+def check_pairs(tally: Tally, by_level: list[int], test_from: int, context: Context) -> None:
+    """`by_level` counts the pairs on the training days."""
     check_tables(tally, context)
-    logs = context.logs
+    logs, control, treated = context.logs, by_level[0], sum(by_level[1:])
     if not control + treated:
         raise InputError(
             f"No session is left to train on before test_from ({spell_time(test_from)}). Usable sessions run "
@@ -71,10 +72,10 @@ def check_pairs(tally: Tally, control: int, treated: int, test_from: int, contex
         arm, state = ("control", "seen") if treated else ("treated", "unseen")
         raise InputError(
             f"There are no {arm} pairs on the training days: all {control + treated:,} slots were {state}. "
-            + _fix_for_one_arm(tally, context)
+            + _fix_for_one_arm(tally, bool(treated), context)
         )
-    for level, name in enumerate(logs.levels if context.top_level > 1 else ()):
-        if not tally.sums["level", level]:
+    for name, pairs in zip(logs.levels, by_level, strict=True):
+        if not pairs:
             fix = "Remove it from logs.treatments." if logs.treatments else "Lower logs.count_exposures."
             raise InputError(
                 f"No pair on the training days has the level {name!r}, so its effect cannot be learned. {fix}"
@@ -92,8 +93,10 @@ def check_pairs(tally: Tally, control: int, treated: int, test_from: int, contex
         raise InputError(f"{logs.purchases}: no purchase matches any {pair}. {found}")
 
 
-def _fix_for_one_arm(tally: Tally, context: Context) -> str:
+def _fix_for_one_arm(tally: Tally, all_treated: bool, context: Context) -> str:
     logs = context.logs
+    if logs.treatments and not all_treated:
+        return f"Every `treatment` in {logs.exposures} is the control, {logs.treatments[0]!r}."
     if logs.controls:
         return (
             "Controls are drawn from the items that a session did not see, so add the others to logs.items."

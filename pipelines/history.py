@@ -148,17 +148,17 @@ def item_versions(
     listed = day_keys(np.arange(len(items)), first_day)
     latest = day_keys(items.current_rows, np.array(history.until))
     arms = labelled.gathered["daily arms"] + DaySums.of(np.append(listed, latest))
-    (row, day), treated, control = split_keys(arms.keys), arms.column("treated"), arms.column("control")
+    row, day = split_keys(arms.keys)
+    pairs = np.column_stack([arms.column(str(level)) for level in range(len(context.logs.levels))])
 
     ids = items.item_id.take(row)
     recent = activity.features(ids, day)
-    numbers = features.numbers + describe(recent.filter(treated + control > 0)).numbers
+    numbers = features.numbers + describe(recent.filter(pairs.any(axis=1))).numbers
     features = features.model_copy(update={"numbers": numbers})
-    versions = Items(
+    versions = Items.of(
         item_id=ids,
         valid_from=np.where(is_run_start(row), items.valid_from[row], day * DAY),
-        treated=treated.astype(np.int64),
-        control=control.astype(np.int64),
+        arms=pairs,
         features=append_columns(take_rows(items.features, row), recent).select(features.names),
     )
     return versions, features, arms.keys

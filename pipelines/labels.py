@@ -134,6 +134,12 @@ def read_flag(flags: np.ndarray, name: str) -> np.ndarray:
     return (flags >> FLAGS.index(name)) & 1
 
 
+def read_levels(sessions: pa.Table, context: Context) -> np.ndarray:
+    if context.top_level > 1:
+        return (context.top_level - unnest(sessions["position"])).astype(np.uint8)
+    return read_flag(unnest(sessions["flags"]), "treatment")
+
+
 def _seen_nearby(pairs: Pairs, treated: np.ndarray, window: int, users: int, units: int) -> np.ndarray:
     """For unseen pairs, whether the user saw the unit less than a window before or after."""
     follows = np.append(False, (np.diff(pairs.user) == 0) & (np.diff(pairs.time) < window))
@@ -158,20 +164,18 @@ def _count_buying(name: str, pairs: np.ndarray, purchased: np.ndarray, tally: Ta
 
 
 def _count_arms(sessions: pa.Table, context: Context, catalog: Catalog, tally: Tally) -> None:
-    """The control and treated pairs on the training days, for each item row and for each level."""
+    """The pairs on the training days, for each item row and level."""
     split, lengths = sessions["split"].to_numpy(), list_lengths(sessions["flags"])
     tally.sums["train", "pairs"] += int(lengths[split == _TRAIN].sum())
     position, early = unnest(sessions["position"]), np.repeat(split != _TEST, lengths)
     tally.note("position", int(position.min()), int(position.max()))
-    treated = read_flag(unnest(sessions["flags"]), "treatment")
-    cell = unnest(sessions["item_row"]) * 2 + treated
-    tally.gather("arms", np.bincount(cell[early], minlength=2 * len(catalog.units.codes)).reshape(-1, 2))
-    if context.top_level > 1:
-        counts = np.bincount(context.top_level - position[early]).tolist()
-        tally.sums.update({("level", level): count for level, count in enumerate(counts)})
+    level, levels = read_levels(sessions, context), len(context.logs.levels)
+    cell = unnest(sessions["item_row"]) * levels + level
+    arms = np.bincount(cell[early], minlength=levels * len(catalog.units.codes))
+    tally.gather("arms", arms.reshape(-1, levels))
     if context.logs.history:
-        arms = {"treated": early & (treated > 0), "control": early & (treated == 0)}
-        tally.gather("daily arms", history.DaySums.of(history.version_keys(sessions), **arms))
+        chosen = {str(each): early & (level == each) for each in range(levels)}
+        tally.gather("daily arms", history.DaySums.of(history.version_keys(sessions), **chosen))
 
 
 def _sample_users(sessions: pa.Table, users: pa.Table, context: Context) -> Sample:

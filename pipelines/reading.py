@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from causcf_core.tables.source import decode_ids
 from causcf_core.tables.times import DAY
-from causcf_core.tables.values import plain, single, to_mask
+from causcf_core.tables.values import plain, single, to_mask, to_numbers
 from causcf_core.tables.versions import index_in
 from pipelines import spill
 from pipelines.arrays import Ids, distinct_rows, hash_ids, is_run_start, nest
@@ -62,7 +62,7 @@ def _read_slots(rows: pa.Table, task: str, context: Context, tally: Tally) -> pa
     """Without positions, a slot's is how far its level is below the top: 0 if seen and 1 if not."""
     logs = context.logs
     if logs.treatments:
-        level = index_in(plain(rows["treatment"]).fill_null(""), pa.array(logs.treatments))
+        level = _find_levels(plain(rows["treatment"]).fill_null(""), logs.treatments)
         reason = "treatment is not in logs.treatments"
         rows = _keep(rows, level >= 0, "treatment", reason, "exposures", task, context, tally)
         position = context.top_level - level[level >= 0]
@@ -78,6 +78,18 @@ def _read_slots(rows: pa.Table, task: str, context: Context, tally: Tally) -> pa
     if logs.controls:
         tally.gather("appearances", Appearances.in_rows(rows))
     return _nest_slots(rows, position)
+
+
+def _find_levels(cells: pa.Array, treatments: tuple[str, ...]) -> np.ndarray:
+    """Each cell's place in `treatments`, or -1. Formats spell one value `True` or `true`, `0` or `0.0`."""
+    cells, names = pc.dictionary_encode(cells), pa.array(treatments)
+    level = index_in(cells.dictionary, names)
+    for respell in pc.utf8_lower, to_numbers:
+        spelt = respell(names)
+        if pc.count_distinct(spelt) == pc.count(spelt):
+            alike = pc.index_in(respell(cells.dictionary), spelt, skip_nulls=True).fill_null(-1).to_numpy()
+            level = np.where(level < 0, alike, level)
+    return level[cells.indices.to_numpy()]
 
 
 def _keep(

@@ -24,7 +24,7 @@ from pipelines.catalog import Catalog, finish_items
 from pipelines.checks import check_pairs, warn_of_doubts
 from pipelines.context import Context
 from pipelines.days import Days
-from pipelines.labels import FLAGS, Labelled, read_flag
+from pipelines.labels import FLAGS, Labelled, read_flag, read_levels
 from pipelines.tally import Tally
 
 RESULT = "result.json"
@@ -51,8 +51,7 @@ class Result(pydantic.BaseModel, frozen=True):
 def fix_layout(labelled: Tally, context: Context, catalog: Catalog, days: Days) -> Layout:
     tally, test_from = days.tally + labelled.carried_on(), days.test_from
     arms, sample = labelled.gathered.get("arms", np.zeros((1, 2))), labelled.gathered.get("sample")
-    control, treated = map(int, arms.sum(axis=0))
-    check_pairs(tally, control, treated, test_from, context)
+    check_pairs(tally, arms.sum(axis=0).tolist(), test_from, context)
     warn_of_doubts(tally, context)
     items, item_features = finish_items(catalog, arms, context, tally.warnings.add)
     keys = None
@@ -110,8 +109,7 @@ def _write(
     per_pair |= {
         name: unnest(table[name]) for name in ("item_row", "amount", "weight") if name in table.column_names
     }
-    if context.top_level > 1:
-        per_pair["treatment"] = (context.top_level - unnest(table["position"])).astype(np.uint8)
+    per_pair["treatment"] = read_levels(table, context)
     if layout.item_keys is not None:
         per_pair["item_row"] = np.searchsorted(layout.item_keys, history.version_keys(table))
     sessions = Sessions(

@@ -44,9 +44,10 @@ class Scorer:
         return self._tower("user_vectors", "user_id", user_id, features)["vectors"]
 
     def item_vectors(self, item_id: pa.Array, features: pa.Table) -> tuple[np.ndarray, np.ndarray]:
-        """Also whether each item is supported. None is, if the logs cannot back the model's effects."""
+        """Also each item's support, [items, levels above the control]. A caveat leaves none supported."""
         outputs = self._tower("item_vectors", "item_id", item_id, features)
-        return outputs["vectors"], outputs["supported"] & (self.card.caveat is None)
+        supported = outputs.get("supported_by_level", outputs["supported"][:, None])
+        return outputs["vectors"], supported & (self.card.caveat is None)
 
     def effects(
         self, users: np.ndarray, items: np.ndarray, user_row: np.ndarray, item_row: np.ndarray

@@ -37,7 +37,9 @@ class Servable:
         vectors.append(model.item_vectors(data.item_encoder.encode(data.item_encoder.unknown())))
         self._ids = tf.Variable(ids, trainable=False)
         self._vectors = tf.Variable(tf.concat(vectors, axis=0), trainable=False)
-        self._supported = tf.Variable(np.append(data.items.supported, False), trainable=False)
+        self._supported = tf.Variable(
+            np.pad(data.items.supported_by_level, [(0, 1), (0, 0)]), trainable=False
+        )
 
     @property
     def variables(self) -> list[tf.Variable]:
@@ -79,7 +81,9 @@ class Servable:
 
     def _describe_items(self, inputs: Tensors) -> Tensors:
         supported = tf.gather(self._supported, self._catalogue_rows(inputs))
-        return {"vectors": self._items(inputs), "supported": supported}
+        outputs = {"vectors": self._items(inputs), "supported": supported[:, 0]}
+        has_levels = self._yields_effect and self._supported.shape[1] > 1
+        return (outputs | {"supported_by_level": supported}) if has_levels else outputs
 
     def _pairs(self, inputs: Tensors) -> Tensors:
         pairs = Indexed(inputs["user_row"], inputs["item_row"])

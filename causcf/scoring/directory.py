@@ -40,8 +40,11 @@ class Found(NamedTuple):
 class Directory:
     """A table sorted by id and `valid_from`. An id that it lacks has all its features missing."""
 
-    def __init__(self, ids: pa.Array | pa.ChunkedArray, valid_from: np.ndarray, features: pa.Table) -> None:
-        self._versions, self._features = Versions(ids, valid_from), features
+    def __init__(
+        self, ids: pa.Array | pa.ChunkedArray, valid_from: np.ndarray, features: pa.Table, daily: bool = False
+    ) -> None:
+        """With `daily`, a time stands for the start of its day, as in the records."""
+        self._versions, self._features, self._daily = Versions(ids, valid_from), features, daily
         self.ids = self._versions.ids
 
     def find(self, ids: pa.Array, times: np.ndarray | None = None) -> Found:
@@ -50,7 +53,7 @@ class Directory:
         distinct, row = codes.dictionary, codes.indices.to_numpy()
         if times is None:
             return Found(distinct, take_rows(self._features, self._versions.rows(distinct)), row)
-        versions = self._versions.rows(ids, times)
+        versions = self._versions.rows(ids, times // DAY * DAY if self._daily else times)
         keys = row.astype(np.int64) << 32 | (versions + 1)
         _, first, row = np.unique(keys, return_index=True, return_inverse=True)
         return Found(ids.take(first), take_rows(self._features, versions[first]), row)
@@ -59,8 +62,10 @@ class Directory:
 class LevelDirectory(Directory):
     """With `item_level`: takes the levels' own values, or the ids of items, which stand for their levels."""
 
-    def __init__(self, levels: Items, features: pa.Table, members: pa.Table, level: pa.Array) -> None:
-        super().__init__(levels.item_id, levels.valid_from, features)
+    def __init__(
+        self, levels: Items, features: pa.Table, members: pa.Table, level: pa.Array, daily: bool
+    ) -> None:
+        super().__init__(levels.item_id, levels.valid_from, features, daily)
         self._members, self._level = Versions(members["item_id"], members["valid_from"].to_numpy()), level
         in_a_level = members["item_id"].filter(pc.not_equal(members["item_id"], level))
         self._is_ambiguous = bool(pc.any(pc.is_in(in_a_level, self.ids)).as_py())
@@ -134,7 +139,7 @@ def _read_levels(job: Job, item_level: str, features: Features) -> Directory:
     items = read_items(job.records, manifest)
     members, _ = sort_versions(open_log(job.logs, "items").read(skip_unusable=True), "item_id")
     level = members[find_header(item_level, members.column_names, str(job.logs.items))].combine_chunks()
-    return LevelDirectory(items, conform(items.features, features), members, level)
+    return LevelDirectory(items, conform(items.features, features), members, level, manifest.daily)
 
 
 def _read(job: Job, name: TableName, key: str, features: Features) -> Directory:
@@ -155,4 +160,5 @@ def _read(job: Job, name: TableName, key: str, features: Features) -> Directory:
             "Restore it, or run `causcf run` again."
         )
     table, _ = sort_versions(source.read(skip_unusable=True), key)
-    return Directory(table[key], table["valid_from"].to_numpy(), conform(table, features))
+    daily = bool(job.logs.count_exposures)
+    return Directory(table[key], table["valid_from"].to_numpy(), conform(table, features), daily)

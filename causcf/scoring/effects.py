@@ -87,7 +87,10 @@ class JobScorer:
                 f"ite_{name}": by_level[..., level] for level, name in enumerate(self._card.levels) if level
             }
         flat = {name: values.ravel() for name, values in columns.items()}
-        return pa.table({"user_id": user_id, "item_id": item_id, **flat, "supported": supported})
+        flat["supported"] = supported[:, 0]
+        if supported.shape[1] > 1:
+            flat |= {f"supported_{name}": supported[:, at] for at, name in enumerate(self._card.levels[1:])}
+        return pa.table({"user_id": user_id, "item_id": item_id, **flat})
 
     def _known_users(self) -> pa.Array:
         """Those of the users table, and those who appear only in the logs."""

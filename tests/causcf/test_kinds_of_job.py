@@ -14,6 +14,7 @@ from causcf.scoring.directory import read_catalogue, read_users
 from causcf_core.exports import Card
 from causcf_core.records.items import read_items
 from causcf_core.records.shards import read_shards
+from causcf_core.tables.times import DAY
 from pipelines.plan import Sizes
 from pipelines.prepare import prepare
 from tests.pipelines.messy_logs import messy_logs, write_job
@@ -73,7 +74,7 @@ def test_sampled_controls_give_the_effect_of_the_full_logs(tmp_path):
     assert means[1] == approx([truth["p_control"], truth["ite"]], rel=0.2)
 
 
-@pytest.mark.parametrize("settings", [{}, {"item_level": "category"}])
+@pytest.mark.parametrize("settings", [{}, {"item_level": "category"}, {"count_exposures": 1}])
 def test_score_finds_the_features_that_the_records_hold(tmp_path, settings):
     job = write_job(tmp_path, messy_logs(), history="2d", **settings)
     manifest = prepare(job, sizes=Sizes(buckets=3))
@@ -87,8 +88,9 @@ def test_score_finds_the_features_that_the_records_hold(tmp_path, settings):
 
     for _, sessions in read_shards(job.records, manifest):
         expected = sessions.user_features.to_pandas().drop(columns="likes")
-        pd.testing.assert_frame_equal(found(users, sessions.user_id, sessions.time), expected)
-        pairs = items.item_id.take(sessions.item_row), sessions.time[sessions.session_of_pair]
+        time = sessions.time + manifest.daily * (DAY - 1)  # any time of a merged day
+        pd.testing.assert_frame_equal(found(users, sessions.user_id, time), expected)
+        pairs = items.item_id.take(sessions.item_row), time[sessions.session_of_pair]
         pd.testing.assert_frame_equal(
             found(catalogue, *pairs), items.features.take(sessions.item_row).to_pandas()
         )

@@ -46,7 +46,7 @@ CASES = {
     "no treatment column": (seen_only(), {"treatments": ["a", "b"]}, r"no column 'treatment'"),
     "unknown treatment": (
         seen_only(treatment=two_treatments),
-        {"treatments": ["none", "Banner"]},
+        {"treatments": ["none", "banners"]},
         r"treatment is not in logs.treatments: 'banner'",
     ),
     "unused treatment": (

@@ -19,6 +19,7 @@ from pipelines.events import Events
 from pipelines.plan import Sizes
 from pipelines.pool import Pool
 from pipelines.prepare import prepare
+from pipelines.reading import _find_levels
 from tests.pipelines.messy_logs import HOUR, START, UNTIL, WINDOW, messy_logs, write_job
 from tests.pipelines.slow_join import read_pairs, slow_join
 
@@ -64,7 +65,13 @@ def key(pair):
     ],
 )
 def test_levels_amounts_and_history_equal_the_slow_join(tmp_path, settings, exposed):
-    _, manifest, pairs, expected = join_both_ways(tmp_path, logs_for(settings, exposed), settings)
+    job, manifest, pairs, expected = join_both_ways(tmp_path, logs_for(settings, exposed), settings)
+    items, early = read_items(job.records, manifest), [pair for pair in pairs if pair["split"] != "test"]
+    arms = Counter((pair["item_id"], pair["treatment"]) for pair in early)
+    assert items.supported_by_level.tolist() == [
+        [min(arms[item, 0], arms[item, level]) >= 5 for level in range(1, len(manifest.levels))]
+        for item in items.item_id.take(items.current_rows).to_pylist()
+    ]
     assert [{name: pair[name] for name in expected[0]} for pair in pairs] == expected
     assert {pair["treatment"] for pair in pairs} == set(range(len(manifest.levels)))
     assert manifest.counts.treated == sum(pair["treatment"] > 0 for pair in pairs)
@@ -111,6 +118,19 @@ def test_controls_come_at_the_ratio_and_do_not_depend_on_files_or_buckets(tmp_pa
         found.append([pair | {"shard": None} for pair in read_pairs(job.records, manifest)])
         assert manifest.counts.pairs == pytest.approx(6 * manifest.counts.treated, rel=0.01)
     assert found[0] == found[1]
+
+
+@pytest.mark.parametrize(
+    ("treatments", "cells", "levels"),
+    [
+        ([False, True], ["False", "TRUE", "true", "", "maybe"], [0, 1, 1, -1, -1]),
+        ([0, 0.1, 0.25], ["0.0", "0", "0.10", "0.25", "0.2"], [0, 0, 1, 2, -1]),
+        (["", "ab", "AB", "7", "007"], ["", "AB", "Ab", "007", "07", "other"], [0, 2, -1, 4, -1, -1]),
+    ],
+)
+def test_a_treatment_is_found_however_its_file_spells_it(treatments, cells, levels):
+    logs = Logs(exposures="e", purchases="p", purchases_until=UNTIL, treatments=treatments)
+    assert _find_levels(pa.array(cells), logs.treatments).tolist() == levels
 
 
 def test_every_other_item_is_as_likely_to_be_drawn():

@@ -55,11 +55,11 @@ class Known:
         records = folder / "out" / "records"
         records.mkdir(parents=True)
         features = Features(numbers=[NumberFeature(name="keen")])
-        shards, arms = [], np.zeros((ITEMS, 2), np.int64)
+        shards, arms = [], np.zeros((ITEMS, self.levels), np.int64)
         for number in range(SHARDS):
             sessions = self._draw(number)
             write_shard(str(records / f"{number}.tfrecord"), sessions, features)
-            np.add.at(arms, (sessions.item_row, np.minimum(sessions.treatment, 1)), 1)
+            np.add.at(arms, (sessions.item_row, sessions.treatment), 1)
             shards.append(
                 Shard(
                     path=f"{number}.tfrecord",
@@ -74,9 +74,7 @@ class Known:
                 )
             )
         ids, always = self.items["item_id"].combine_chunks(), np.full(ITEMS, np.iinfo(np.int64).min)
-        write_items(
-            str(records / "items"), Items(ids, always, arms[:, 1], arms[:, 0], self.items.select([1]))
-        )
+        write_items(str(records / "items"), Items.of(ids, always, arms, self.items.select([1])))
         counts = ("sessions", "pairs", "treated", "purchased")
         manifest = Manifest(
             fingerprint="known",

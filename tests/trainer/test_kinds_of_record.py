@@ -7,6 +7,8 @@ import tensorflow as tf
 
 import causcf
 from causcf_core import exports
+from causcf_core.records.items import read_items, write_items
+from causcf_core.records.manifest import read_manifest
 from causcf_core.settings import load_job
 from tests.trainer.known import Known, fit
 
@@ -23,6 +25,10 @@ def test_sampled_controls_give_calibrated_chances_and_the_full_effect(tmp_path, 
 def test_levels_and_amounts_reach_the_export_and_the_scores(tmp_path):
     known = Known(levels=3, amounts=True)
     job = known.write(tmp_path, "epochs = 3")
+    records = load_job(job).records
+    items = read_items(records, manifest := read_manifest(records))
+    items.by_level[0, 1] = items.by_level[1, 0] = 4  # too few pairs, at one level each
+    write_items(f"{records}/{manifest.items}", items)
     export = causcf.train(job)
     ids = [known.users["user_id"].to_pylist(), known.items["item_id"].to_pylist()]
     scores = causcf.score(
@@ -38,7 +44,16 @@ def test_levels_and_amounts_reach_the_export_and_the_scores(tmp_path):
         "ite_banner": known.effect[..., 1],
         "ite_=coupon": known.effect[..., 2],
     }
-    assert list(scores) == ["user_id", "item_id", *truth, "supported"]
+    assert list(scores) == [
+        "user_id",
+        "item_id",
+        *truth,
+        "supported",
+        "supported_banner",
+        "supported_=coupon",
+    ]
+    support = scores.groupby("item_id").first().filter(like="supported").loc[items.item_id.to_pylist()[:3]]
+    assert support.to_numpy().tolist() == [[True, True, False], [False, False, True], [True] * 3]
     for name, values in truth.items():
         assert scores[name].mean() == pytest.approx(values.mean(), rel=0.1), name
         assert np.corrcoef(scores[name], values.ravel())[0, 1] > 0.9, name
