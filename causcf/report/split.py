@@ -5,6 +5,7 @@ import math
 from causcf.evaluation.wording import MISSING
 from causcf.report import page, split_charts
 from causcf.split_treatment.result import Result
+from causcf.split_treatment.selection import FIRM_EVIDENCE
 from causcf.split_treatment.validation import WEAK_F
 from causcf_core.statistics.instrumental import Interval
 
@@ -33,5 +34,11 @@ def interval(pieces: list[Interval]) -> str:
 
 def split_report(result: Result) -> str:
     return page.render(
-        "split.html", result=result, charts=split_charts, amount=amount, interval=interval, weak_f=WEAK_F
+        "split.html",
+        result=result,
+        charts=split_charts,
+        amount=amount,
+        interval=interval,
+        weak_f=WEAK_F,
+        firm_evidence=FIRM_EVIDENCE,
     )

@@ -45,6 +45,7 @@ class Fitted:
     unit: float
     propensity: Propensity
     race: Race
+    warnings: list[str]
 
     def for_everyone(self, blend: Blend, known: np.ndarray) -> np.ndarray:
         """Held-out scores for the whole of the logs, given those of the rows that were fitted."""
@@ -66,7 +67,8 @@ class Findings:
 
 def fit(study: Study, inputs: Inputs) -> Fitted:
     logs, random = inputs.logs, np.random.default_rng(study.seed)
-    encoder, table = plan_encoding(inputs)
+    warnings = [*logs.warnings, *(inputs.experiment.warnings if inputs.experiment else ())]
+    encoder, table = plan_encoding(inputs, study.categorical, warnings.append)
     smaller = int(min(logs.treated.sum(), (1 - logs.treated).sum()))
     most = max((1 + _MOST_FOR_EACH_RARE) * smaller, _ROWS_NEVER_THINNED)
     rows = thin(logs.treated, min(most, _MOST_CELLS // (len(encoder.terms) + _ADDED_TERMS)), random)
@@ -87,7 +89,9 @@ def fit(study: Study, inputs: Inputs) -> Fitted:
     sample = Sample(x, treated, outcome, kind, folds[rows], propensity.held_out, unknown, unknown, unknown)
     sets = [feature_set(name, wanted, encoder) for name, wanted in inputs.sets.items()]
     race = run_race(sample, sets, study.learners, reference, study.seed)
-    return Fitted(encoder, table, folds, rows, reference, origin, unit, propensity, race)
+    return Fitted(
+        encoder, table, folds, rows, reference, origin, unit, propensity, race, list(dict.fromkeys(warnings))
+    )
 
 
 def _standardised(outcome: np.ndarray) -> tuple[np.ndarray, Kind, float, float]:
@@ -175,7 +179,7 @@ def analyse(study: Study, inputs: Inputs) -> Findings:
         bands=bands,
         candidates=choice.candidates,
         overlap=evenness,
-        warnings=overlap.warnings(evenness),
+        warnings=fitted.warnings + overlap.warnings(evenness),
     )
     return Findings(result, ranking, model)
 
@@ -235,5 +239,10 @@ def _validate(
     trial = validation.Trial(
         experiment.assigned, experiment.treated, experiment.outcome, np.concatenate(controls)
     )
-    defiant = validation.defiant_group(np.sum(counts, axis=0), [term.label for term in encoder.terms])
-    return validation.validate(trial, np.concatenate(effects) if model else None, defiant)
+    sides, labels = np.sum(counts, axis=0), [term.label for term in encoder.terms]
+    return validation.validate(
+        trial,
+        np.concatenate(effects) if model else None,
+        validation.defiant_group(sides, labels),
+        validation.unrandomised(sides, labels),
+    )

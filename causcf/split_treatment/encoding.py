@@ -1,6 +1,6 @@
 """Covariates as one centred matrix with nothing missing, which every learner takes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -11,11 +11,11 @@ import pyarrow.compute as pc
 from causcf.split_treatment.inputs import Inputs, Wanted
 from causcf.split_treatment.models.base import Stored
 from causcf.split_treatment.people import People, study_hints
-from causcf_core import progress
 from causcf_core.errors import InputError
 from causcf_core.features import conform, describe
 from causcf_core.records.manifest import Features, NumberFeature
-from causcf_core.tables.values import single, to_mask
+from causcf_core.tables.columns import is_among
+from causcf_core.tables.values import is_text, single, to_mask, to_numbers
 
 MOST_COLUMNS = 1500
 _MOST_LEVELS = 250
@@ -83,12 +83,18 @@ class FeatureSet:
     steps: int = 0
 
 
-def plan_encoding(inputs: Inputs) -> tuple[Encoder, pa.Table]:
+def plan_encoding(
+    inputs: Inputs, categorical: Collection[str], warn: Callable[[str], None]
+) -> tuple[Encoder, pa.Table]:
     """The encoder, and the logs' covariates in the types that it takes."""
     logs = inputs.logs
+    typed = {
+        name: cells if is_among(name, categorical) else _rescued(single(cells))
+        for name, cells in zip(logs.covariates.column_names, logs.covariates.columns, strict=True)
+    }
     with study_hints():
-        features = describe(logs.covariates, logs.untyped)
-        table = conform(logs.covariates, features)
+        features = describe(pa.table(typed), logs.untyped, warn)
+        table = conform(logs.covariates, features, warn)
     stepwise = {
         column for wanted in inputs.sets.values() for sequence in wanted.sequences for column in sequence
     }
@@ -99,7 +105,7 @@ def plan_encoding(inputs: Inputs) -> tuple[Encoder, pa.Table]:
     for number in features.numbers:
         terms += _number_terms(number, single(table[number.name]), number.name in stepwise)
     for name in (feature.name for feature in (*features.categories, *features.lists)):
-        terms += _level_terms(name, single(table[name]), progress.say)
+        terms += _level_terms(name, single(table[name]), warn)
     if len(terms) > MOST_COLUMNS:
         raise InputError(
             f"{logs.source}: the covariates make {len(terms):,} columns, with one for each level "
@@ -113,6 +119,17 @@ def plan_encoding(inputs: Inputs) -> tuple[Encoder, pa.Table]:
                 f"{logs.source}: no covariate of the set {name!r} varies, so people cannot be told apart."
             )
     return Encoder(features=features, terms=tuple(terms)), table
+
+
+def _rescued(cells: pa.Array) -> pa.Array:
+    """Text that is mostly numbers, as numbers, if as a category it would be lost and confound the study."""
+    if not is_text(cells.type):
+        return cells
+    tokens = cells.drop_null()[:50_000]
+    if to_numbers(tokens).null_count > len(tokens) / 2 or sum(_levels(tokens).values()) >= 0.9 * len(tokens):
+        return cells
+    are_codes = pc.any(pc.match_substring_regex(tokens, r"^(0\d|\d{16,}$)")).as_py()
+    return cells if are_codes else to_numbers(cells)
 
 
 def _measured(name: str, cells: pa.Array, form: Form, level: str = "") -> Term:
@@ -138,17 +155,22 @@ def _number_terms(number: NumberFeature, cells: pa.Array, is_step: bool) -> list
     return [term for form in forms if (term := _measured(number.name, cells, form)).high > term.low]
 
 
-def _level_terms(name: str, cells: pa.Array, warn: Callable[[str], None]) -> list[Term]:
-    is_list = pa.types.is_list(cells.type)
-    tokens = cells.flatten() if is_list else cells.drop_null()
+def _levels(tokens: pa.Array) -> dict[str, int]:
+    """The values that are common enough for a column of their own, and their counts."""
     counted = pa.Table.from_struct_array(pc.value_counts(tokens)).sort_by(
         [("counts", "descending"), ("values", "ascending")]
     )
-    levels = {
+    return {
         row["values"]: row["counts"]
         for row in counted[:_MOST_LEVELS].to_pylist()
         if row["counts"] >= _LEAST_IN_LEVEL
     }
+
+
+def _level_terms(name: str, cells: pa.Array, warn: Callable[[str], None]) -> list[Term]:
+    is_list = pa.types.is_list(cells.type)
+    tokens = cells.flatten() if is_list else cells.drop_null()
+    levels = _levels(tokens)
     if (rare := len(tokens) - sum(levels.values())) > 0.1 * len(tokens):
         warn(
             f"Covariate {name!r}: {rare / len(tokens):.0%} of its values are too rare to tell "

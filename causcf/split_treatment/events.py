@@ -5,6 +5,7 @@ select on the outcome.
 """
 
 import dataclasses
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
@@ -15,9 +16,9 @@ import pydantic
 
 from causcf.split_treatment.people import People, Table, read_people, stored_id_type
 from causcf.split_treatment.study import Events, Study
-from causcf_core import progress
 from causcf_core.errors import InputError, suggest
 from causcf_core.tables import Column, Spelling, open_table
+from causcf_core.tables.columns import fold
 
 _MICROSECOND = timedelta(microseconds=1)
 _MOST_CELLS = 600_000_000  # people x event names x steps
@@ -87,9 +88,7 @@ def plan(study: Study, log: Log) -> Recipe:
     """A covariate is an event's name if the log has it, and otherwise a column of the table of people."""
     assert study.events
     static = [name for name in study.names if name not in log.names]
-    for name in study.proxy, study.outcome, *([] if study.events.people else static):
-        if name not in log.names:
-            raise InputError(f"{log.source}: no event is named {name!r}. {suggest(name, log.names[:30])}")
+    require_events(log, [] if study.events.people else static)
     return Recipe(
         windows=study.events.model_copy(update={"people": None}),
         counted=tuple(name for name in study.names if name in log.names),
@@ -97,21 +96,39 @@ def plan(study: Study, log: Log) -> Recipe:
     )
 
 
-def _offsets(log: Log, start: datetime) -> np.ndarray:
-    return log.time - round(start.timestamp() * 1e6)
+def _offsets(times: np.ndarray, start: datetime) -> np.ndarray:
+    return times - round(start.timestamp() * 1e6)
 
 
 def _within(offsets: np.ndarray, begin: timedelta, length: timedelta) -> np.ndarray:
     return (offsets >= begin // _MICROSECOND) & (offsets < (begin + length) // _MICROSECOND)
 
 
-def _check_window(log: Log, inside: np.ndarray, name: str, begin: datetime, length: timedelta) -> None:
+def _check_window(
+    log: Log, inside: np.ndarray, name: str, begin: datetime, length: timedelta, step: timedelta
+) -> tuple[str, ...]:
+    """Refuses an empty window, and returns a warning if the log covers only part of it."""
     if not inside.any():
         first, last = np.array([log.time.min(), log.time.max()], "datetime64[us]").astype("datetime64[m]")
         raise InputError(
             f"{log.source}: no event falls in the `{name}` window, {begin:%Y-%m-%d %H:%M} to "
             f"{begin + length:%Y-%m-%d %H:%M} UTC. The log runs from {first} to {last}. Check `start`."
         )
+    first, last = (
+        int(end) * _MICROSECOND for end in _offsets(np.array([log.time.min(), log.time.max()]), begin)
+    )
+    if (short := max(first, timedelta(0)) + max(length - last, timedelta(0))) <= 2 * step:
+        return ()
+    return (
+        f"{log.source} does not cover {short / timedelta(days=1):.1f} days of the `{name}` window. "
+        "Everyone counts as idle in them.",
+    )
+
+
+def require_events(log: Log, names: Iterable[str]) -> None:
+    for name in names:
+        if name not in log.names:
+            raise InputError(f"{log.source}: no event is named {name!r}. {suggest(name, log.names[:30])}")
 
 
 def roster(
@@ -124,9 +141,15 @@ def roster(
     **roles: str,
 ) -> People:
     """Those in `table`, or else everyone with an event in the first window, with their covariates."""
-    windows, offsets = recipe.windows, _offsets(log, start)
+    windows, offsets = recipe.windows, _offsets(log.time, start)
     early = _within(offsets, -windows.before, windows.before)
-    _check_window(log, early, "before", start - windows.before, windows.before)
+    warnings = _check_window(log, early, "before", start - windows.before, windows.before, windows.step)
+    # A small log may lack a rare event. One that spells it another way, or lacks them all, is a mistake.
+    absent, spellings = [name for name in recipe.counted if name not in log.names], set(map(fold, log.names))
+    require_events(
+        log, (name for name in absent if fold(name) in spellings or len(absent) == len(recipe.counted))
+    )
+    warnings += tuple(f"{log.source} has no event named {name!r}, so it counts as 0." for name in absent)
     if table is not None:
         people = read_people(table, "people", id_name, recipe.static, spelling, **roles)
     else:
@@ -168,7 +191,7 @@ def roster(
             summaries.append(np.bincount(rows[chosen], log.value[chosen], size))
         columns |= dict(zip(recipe.summaries(event), summaries, strict=True))
         columns |= dict(zip(recipe.sequence(event), counts, strict=False))
-    return dataclasses.replace(people, covariates=pa.table(columns))
+    return dataclasses.replace(people, covariates=pa.table(columns), warnings=warnings)
 
 
 def _rows(log: Log, people: People) -> np.ndarray:
@@ -179,17 +202,15 @@ def _rows(log: Log, people: People) -> np.ndarray:
 def follow_up(people: People, log: Log, study: Study, start: datetime) -> People:
     """Adds the proxy and the outcome, and leaves out those whose first use came before the proxy's window."""
     assert study.events
-    windows, offsets, rows, size = study.events, _offsets(log, start), _rows(log, people), len(people.ids)
+    require_events(log, [study.proxy, study.outcome])
+    windows, offsets = study.events, _offsets(log.time, start)
+    rows, size = _rows(log, people), len(people.ids)
     during, after = (
         _within(offsets, timedelta(0), windows.during),
         _within(offsets, windows.during, windows.after),
     )
-    _check_window(log, during, "during", start, windows.during)
-    _check_window(log, after, "after", start + windows.during, windows.after)
-    if (short := windows.during + windows.after - int(offsets.max()) * _MICROSECOND) > 2 * windows.step:
-        progress.say(
-            f"{log.source} ends {short / timedelta(days=1):.1f} days before the `after` window does."
-        )
+    warnings = _check_window(log, during, "during", start, windows.during, windows.step)
+    warnings += _check_window(log, after, "after", start + windows.during, windows.after, windows.step)
 
     def per_person(chosen: np.ndarray, amounts: np.ndarray | None = None) -> np.ndarray:
         return np.bincount(rows[chosen], None if amounts is None else amounts[chosen], size).astype(
@@ -217,4 +238,5 @@ def follow_up(people: People, log: Log, study: Study, start: datetime) -> People
         outcome=(np.minimum(outcome, 1) if windows.measure == "any" else outcome)[new],
         assigned=people.assigned[new] if len(people.assigned) else people.assigned,
         left_out=people.left_out | {"used the proxy before its window": int((~new).sum())},
+        warnings=people.warnings + warnings,
     )

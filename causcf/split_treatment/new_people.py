@@ -12,6 +12,7 @@ from causcf.split_treatment import events, saved
 from causcf.split_treatment.crossfit import NEW, single_threaded_libraries
 from causcf.split_treatment.people import Table, read_people, spelling_of, study_hints
 from causcf.split_treatment.study import Study
+from causcf_core import progress
 from causcf_core.errors import InputError
 from causcf_core.sections import Time, explain
 
@@ -35,6 +36,8 @@ def rank(
             raise InputError(
                 "`events` and `start` are for a study of events, and this model is of one row a person."
             )
+    for warning in people.warnings:
+        progress.say(warning)
     with single_threaded_libraries():
         effects = saved.predict(
             model.effect, model.encoder, model.encoder.conformed(people), np.full(len(people.ids), NEW)

@@ -25,12 +25,12 @@ def require_overlap(
     x: np.ndarray, treated: np.ndarray, propensity: np.ndarray, encoder: Encoder, source: str, proxy: str
 ) -> None:
     if (mass := doubly_robust.shared_mass(treated, propensity)) < _LEAST_SHARED_MASS:
-        term = encoder.terms[np.abs(_differences(x, treated, np.ones(len(x)))).argmax()]
+        gaps = np.abs(_differences(x, treated, np.ones(len(x))))
+        # A rule such as "the youngest and the oldest" moves no mean, and the largest gap is then chance.
+        culprit = f", and differ most in {encoder.terms[gaps.argmax()].label!r}" if gaps.max() > 0.8 else ""
         raise InputError(
-            f"{source}: there is no overlap. The covariates all but decide {proxy!r}: its users "
-            "and the others have "
-            f"only {percent(mass)} in common, and differ most in {term.label!r}. Remove any "
-            "covariate that was "
+            f"{source}: there is no overlap. The covariates all but decide {proxy!r}: its users and the "
+            f"others have only {percent(mass)} in common{culprit}. Remove any covariate that was "
             "measured after the proxy or that records it, or keep only people who could have gone either way."
         )
 

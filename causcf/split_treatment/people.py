@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from causcf.split_treatment.study import Study
 from causcf_core.errors import InputError
 from causcf_core.tables import Column, Source, Spelling, open_table
-from causcf_core.tables.columns import fold
+from causcf_core.tables.columns import Kind, fold
 
 LEAST_IN_ARM = 20
 _LARGEST_OUTCOME = 1e30
@@ -32,6 +32,7 @@ class People:
     outcome: np.ndarray = field(default_factory=lambda: np.zeros(0))
     assigned: np.ndarray = field(default_factory=lambda: np.zeros(0))
     left_out: dict[str, int] = field(default_factory=dict)  # by reason
+    warnings: tuple[str, ...] = ()
 
 
 @contextlib.contextmanager
@@ -95,12 +96,21 @@ def read_people(
     **roles: str,
 ) -> People:
     """`roles` names the columns for any of `treated`, `outcome` and `assigned`."""
-    columns = [Column(name, "number" if role == "outcome" else "flag") for role, name in roles.items()]
-    source = open_table(
-        location, table, [Column(id_name, "id"), *columns], named=covariates, spelling=spelling
-    )
+
+    def read(outcome: Kind) -> tuple[Source, pa.Table]:
+        columns = [Column(name, outcome if role == "outcome" else "flag") for role, name in roles.items()]
+        source = open_table(
+            location, table, [Column(id_name, "id"), *columns], named=covariates, spelling=spelling
+        )
+        return source, source.read()
+
     try:
-        rows = source.read()
+        try:
+            source, rows = read("number")
+        except InputError as error:
+            if not re.search(r"is not a number: ' *(yes|no|[yntf]) *'", str(error), re.IGNORECASE):
+                raise
+            source, rows = read("flag")
     except InputError as error:
         for role, word in ("treated", "proxy"), ("assigned", "assignment"):
             if f"{roles.get(role)} is not 0 or 1" in str(error):

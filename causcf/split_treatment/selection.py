@@ -26,6 +26,9 @@ _MOST_PLACEBO_SPREAD = 0.8
 _LEAST_GAIN_KEPT, _GAIN_BELOW_BEST = 0.6, 0.25
 _CLEAR_WIN = 2.5
 _CAUTION = 0.5
+_SIMPLEST = "outcome-linear"
+_WITHIN_NOISE = 1.0  # standard errors
+_MOST_EXCESS_KURTOSIS = 0.5
 
 
 @dataclass(frozen=True)
@@ -91,7 +94,7 @@ def choose(race: Race, refits: Refits, average: Estimate, unit: float) -> Choice
     steadiest = max((one.gain_kept for one in adjusted if one.evidence >= needed), default=0.0)
     reasons = {name: objections(one, evidence >= needed, steadiest) for name, one in candidates.items()}
 
-    survivors = [name for name in mixes if not reasons[name] and candidates[name].learner != UNADJUSTED]
+    survivors = [name for name in mixes if not reasons[name]]
     shares = dict.fromkeys(survivors, 0.0)
     if len(survivors) > 1:
         columns = np.column_stack([effects[name] for name in survivors])
@@ -108,15 +111,17 @@ def choose(race: Race, refits: Refits, average: Estimate, unit: float) -> Choice
     standing = sorted(
         (name for name in candidates if not reasons[name]), key=lambda name: candidates[name].effect_loss
     )
-    selected = (
-        ENSEMBLE if ENSEMBLE in standing else next((name for name in standing if name in survivors), None)
-    )
+    selected = ENSEMBLE if ENSEMBLE in standing else next(iter(standing), None)
+
+    def lead(name: str, over: str) -> float:
+        return z_score(judge.losses(effects[over]) - judge.losses(effects[name]))
+
     # The luckiest of many beats the blend by a little even when it is worse, so it must win clearly.
-    if (
-        selected
-        and z_score(judge.losses(effects[selected]) - judge.losses(effects[standing[0]])) > _CLEAR_WIN
-    ):
+    if selected and lead(standing[0], selected) > _CLEAR_WIN:
         selected = standing[0]
+    elif selected == ENSEMBLE:
+        lines = (name for name in standing if candidates[name].learner == _SIMPLEST and _suffices(race, name))
+        selected = next((name for name in lines if lead(ENSEMBLE, name) < _WITHIN_NOISE), selected)
     listed = [
         one.model_copy(
             update={
@@ -129,6 +134,22 @@ def choose(race: Race, refits: Refits, average: Estimate, unit: float) -> Choice
     ]
     listed.sort(key=lambda one: (one.name != selected, one.eliminated, one.effect_loss))
     return Choice(listed, selected, mixes[selected] if selected else {}, evidence, needed)
+
+
+def _suffices(race: Race, name: str) -> bool:
+    """Whether a least-squares model predicts outcomes as well as any, and leaves noise that is about normal.
+
+    It is then the efficient estimator, and blending it with others would add only their noise.
+    """
+    sample = race.sample
+    own, best = (
+        sample.outcome - own_arm(sample.treated, outcomes)
+        for outcomes in (race.members[name].held_out, sample.expected)
+    )
+    is_normal = (
+        sample.kind != "binary" and np.mean(own**4) < (3 + _MOST_EXCESS_KURTOSIS) * np.mean(own**2) ** 2
+    )
+    return bool(is_normal and z_score(own**2 - best**2) < _WITHIN_NOISE)
 
 
 def evidence_needed(average: Estimate, treated: np.ndarray) -> float:
@@ -165,8 +186,6 @@ def objections(candidate: Candidate, people_differ: bool, steadiest: float) -> l
         )
     if not people_differ or candidate.evidence < _LEAST_EVIDENCE:
         reasons.append("On people that it did not see, its ranking cannot be told from chance.")
-    elif candidate.learner == UNADJUSTED and candidate.effect_loss > 0:
-        reasons.append(
-            "It ignores confounding, and predicts effects worse than giving everyone the same one."
-        )
+    if candidate.learner == UNADJUSTED:
+        reasons.append("It ignores confounding, and races only to show what that costs.")
     return reasons

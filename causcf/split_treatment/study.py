@@ -105,6 +105,8 @@ class Study(Section, frozen=True):
     def _check_combinations(self) -> Self:
         if self.id in ("effect", "rank"):
             raise ValueError(f"the ranking has its own column {self.id!r}. Rename the id column")
+        if set(self.learners or ()) == {"unadjusted"}:
+            raise ValueError("`unadjusted` ignores confounding and is never selected. Add another learner")
         if len({len(columns) for columns in self.sequences.values()}) > 1:
             raise ValueError("sequences must all have the same number of columns")
         if self.events and self.sequences:

@@ -15,6 +15,10 @@ QUANTILES = tuple(tenth / 10 for tenth in range(1, 10))
 _BANDS = 5
 _LEAST_IN_ARM = 15
 _PEOPLE_A_CONTROL = 40
+_NOT_RANDOM = (
+    "The assignment depends on {!r}, so the groups cannot be compared. Keep only people who all had the same "
+    "chance of the intervention, and covariates from before it."
+)
 
 
 @dataclass(frozen=True)
@@ -69,29 +73,43 @@ def side_counts(x: np.ndarray, assigned: np.ndarray, treated: np.ndarray) -> np.
     return np.stack([cells.sum(axis=1)[:, None] - above, above], axis=1).reshape(2, 2, 2, -1)
 
 
-def defiant_group(counts: np.ndarray, labels: list[str]) -> str | None:
-    """A side of a covariate on which the intervention surely lowers use of the proxy."""
+def _gaps(counts: np.ndarray) -> np.ndarray:
+    """z-scores for the second group's rate being above the first's, from [group, no then yes, ...]."""
     people = counts.sum(axis=1)
     rates, pooled = (
         counts[:, 1] / np.maximum(people, 1),
         counts[:, 1].sum(axis=0) / np.maximum(people.sum(axis=0), 1),
     )
     error = np.sqrt(pooled * (1 - pooled) * (1 / np.maximum(people, 1)).sum(axis=0)) + 1e-12
-    scores = np.where(people.min(axis=0) >= _LEAST_IN_ARM, (rates[1] - rates[0]) / error, 0)
+    return np.where(people.min(axis=0) >= _LEAST_IN_ARM, (rates[1] - rates[0]) / error, 0)
+
+
+def unrandomised(counts: np.ndarray, labels: list[str]) -> str | None:
+    """A covariate on which the assignment surely depends."""
+    scores = np.abs(_gaps(counts.sum(axis=1)))
+    return labels[scores.argmax()] if scores.max() > -special.ndtri(0.0005 / scores.size) else None
+
+
+def defiant_group(counts: np.ndarray, labels: list[str]) -> str | None:
+    """A side of a covariate on which the intervention surely lowers use of the proxy."""
+    scores = _gaps(counts)
     side, column = np.unravel_index(scores.argmin(), scores.shape)
     if scores.min() > special.ndtri(0.01 / scores.size):
         return None
     return f"people {'above' if side else 'below'} the average of {labels[column]!r}"
 
 
-def validate(trial: Trial, effects: np.ndarray | None, defiant: str | None = None) -> Validation:
+def validate(
+    trial: Trial, effects: np.ndarray | None, defiant: str | None = None, uneven: str | None = None
+) -> Validation:
     """`effects` are predicted without the experiment. With none, only its averages are measured."""
     everyone = trial.group(np.arange(len(trial.assigned)))
     assert everyone
     without, with_ = (float(trial.treated[trial.assigned == arm].mean()) for arm in (0, 1))
+    doubts = [_NOT_RANDOM.format(uneven)] if uneven else []
     base = Validation(
         verdict="inconclusive",
-        reasons=["There is no ranking to check."],
+        reasons=["There is no ranking to check.", *doubts],
         people=everyone.people,
         assigned_share=trial.assigned.mean(),
         uptake=(without, with_),
@@ -123,6 +141,8 @@ def validate(trial: Trial, effects: np.ndarray | None, defiant: str | None = Non
         defiant = defiant or "a fifth of the ranking"
     verdict, reason = _verdict(everyone, defiant, _is_top_beaten(bands), reach, proxy)
     reasons = [reason, *(["Compliance falls as the predicted effect rises."] if compliance < -Z95 else [])]
+    if doubts:
+        verdict, reasons = "inconclusive", doubts
     cuts = [Cut(quantile=q, low=low, high=high) for q, low, high in zip(QUANTILES, lows, highs, strict=True)]
     trends = {"intervention_trend": reach, "proxy_trend": proxy, "compliance_trend": compliance}
     return base.model_copy(

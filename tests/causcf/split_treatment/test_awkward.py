@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from causcf import InputError
 from causcf.split_treatment import rank_people, split
 from tests.causcf.split_treatment.studies import people, ranking, write_study
 
@@ -53,3 +54,29 @@ def test_an_outcome_that_only_users_of_the_proxy_can_have(tmp_path):
     logs["usage"] = logs.tried * np.random.default_rng(0).poisson(np.exp(0.5 * logs.x1))
     assert run(tmp_path, logs).ate == pytest.approx(np.exp(0.5 * logs.x1).mean(), abs=0.15)
     assert ranking(tmp_path).effect.corr(logs.x1, method="spearman") > 0.97
+
+
+def test_an_outcome_of_yes_and_no(tmp_path):
+    logs = people(outcome="binary")[0]
+    plain = split(write_study(tmp_path, logs, name="logs.csv"))
+    words = logs.assign(usage=logs.usage.map({0: "No", 1: "yes"}))
+    assert split(write_study(tmp_path, words, name="logs.csv")).ate == plain.ate
+    with pytest.raises(InputError, match="row 10: usage is not 0 or 1: 'maybe'"):
+        split(write_study(tmp_path, words.assign(usage=words.usage.mask(logs.index == 9, "maybe"))))
+
+
+@pytest.mark.parametrize("name", ["logs.csv", "logs.parquet"])
+def test_a_confounder_with_words_among_its_numbers_is_not_lost(tmp_path, name):
+    logs, gaps = people()[0], np.arange(1500) % 25 == 0
+    clean = split(write_study(tmp_path, logs.assign(x0=logs.x0.mask(gaps))))
+    result = split(
+        write_study(tmp_path, logs.assign(x0=logs.x0.astype(str).mask(gaps, "unknown")), name=name)
+    )
+    assert result.ate == pytest.approx(clean.ate, abs=0.01)
+    assert "&#39;unknown&#39; is missing" in (tmp_path / "out/report.html").read_text()
+
+
+def test_an_assignment_that_was_not_random_confirms_nothing(tmp_path):
+    chosen = people(seed=1, people=5000)[0].assign(nudged=lambda rows: rows.tried)
+    checked = split(write_study(tmp_path, people()[0], experiment=chosen)).validation
+    assert checked.verdict == "inconclusive" and "depends on 'x0'" in checked.reasons[0]

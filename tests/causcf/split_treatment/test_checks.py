@@ -40,6 +40,19 @@ def test_the_added_confounder_is_tied_to_both_proxy_and_outcome_by_the_strength_
     assert abs(changed.residual @ added) < 0.1 * abs(sample.residual @ added)
 
 
+def candidate(learner, effect, spread, gain_kept, evidence):
+    return Candidate(
+        name="one",
+        learner=learner,
+        features="all",
+        outcome_error=None,
+        effect_loss=-1,
+        evidence=evidence,
+        placebo=Placebo(effect=effect, error=0.1, spread=spread, real_spread=1),
+        confounding=[Confounded(strength=1, kept=0.6, gain_kept=gain_kept, shift=0)],
+    )
+
+
 @pytest.mark.parametrize(
     ("effect", "spread", "gain_kept", "evidence", "words"),
     [
@@ -51,18 +64,15 @@ def test_the_added_confounder_is_tied_to_both_proxy_and_outcome_by_the_strength_
     ],
 )
 def test_each_fault_eliminates_with_its_own_reason(effect, spread, gain_kept, evidence, words):
-    candidate = Candidate(
-        name="one",
-        learner="r-linear",
-        features="all",
-        outcome_error=None,
-        effect_loss=-1,
-        evidence=evidence,
-        placebo=Placebo(effect=effect, error=0.1, spread=spread, real_spread=1),
-        confounding=[Confounded(strength=1, kept=0.6, gain_kept=gain_kept, shift=0)],
+    reasons = objections(
+        candidate("r-linear", effect, spread, gain_kept, evidence), people_differ=True, steadiest=0.97
     )
-    reasons = objections(candidate, people_differ=True, steadiest=0.97)
     assert len(reasons) == bool(words) and words in "".join(reasons)
+
+
+def test_a_learner_that_ignores_confounding_is_eliminated_however_well_it_scores():
+    lucky = candidate("unadjusted", effect=0, spread=0.1, gain_kept=1, evidence=9)
+    assert "ignores confounding" in objections(lucky, people_differ=True, steadiest=1)[0]
 
 
 def experiment(compliance, effect, size=30_000, seed=0):

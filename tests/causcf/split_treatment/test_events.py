@@ -136,6 +136,9 @@ def test_the_cnn_learns_from_sequences_and_its_saved_model_ranks_new_people(tmp_
     )
     with pytest.raises(InputError, match="give `start`"):
         rank_people(study, new)
+    for renamed in {"mail": "Mail"}, {"mail": "1", "work": "2"}:
+        with pytest.raises(InputError, match="no event is named 'mail'"):
+            rank_people(study, new, events=later.replace({"event": renamed}), start="2026-04-07")
 
 
 def test_a_table_of_people_adds_columns_and_people_with_no_events(tmp_path):
@@ -151,6 +154,22 @@ def test_a_table_of_people_adds_columns_and_people_with_no_events(tmp_path):
         0,
         7,
     )
+
+
+def test_a_log_that_covers_part_of_a_window_is_flagged_in_the_result(tmp_path):
+    events = scattered()
+    assert not read_inputs(load(Study, write(tmp_path, events))).logs.warnings
+    cut = events[(events.timestamp - START).between(pd.Timedelta("-4D"), pd.Timedelta("9D"))]
+    before, after = split(write(tmp_path, cut, 'learners = ["r-linear"]', "sequences = false")).warnings
+    assert "3.0 days of the `before` window" in before and "6.0 days of the `after` window" in after
+
+
+def test_an_experiments_log_must_hold_the_proxy(tmp_path):
+    scattered(1).replace({"event": {"teams": "Teams"}}).to_parquet(tmp_path / "trial.parquet")
+    pd.DataFrame({"account": range(1200), "z": [0, 1] * 600}).to_parquet(tmp_path / "assigned.parquet")
+    more = '[experiment]\npath = "assigned.parquet"\nassignment = "z"\nevents = "trial.parquet"'
+    with pytest.raises(InputError, match=r"trial\.parquet: no event is named 'teams'"):
+        split(write(tmp_path, scattered(), more=more))
 
 
 @pytest.mark.parametrize(

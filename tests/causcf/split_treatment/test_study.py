@@ -213,12 +213,14 @@ def test_text_files_other_units_and_hostile_names_change_nothing(tmp_path):
         (lambda logs: logs.assign(hours=24 * logs.usage), {}, "'hours' is a copy of the outcome"),
         (lambda logs: logs.assign(tried=logs.x3 > 0.2), {}, "no overlap.*'x3'"),
         (lambda logs: logs.assign(tried=logs.x3 + logs.x4 - logs.x1 > 0), {}, "no overlap"),
+        (lambda logs: logs.assign(tried=logs.x3.abs() > 0.7), {}, r"no overlap.*in common\. Remove"),
         (lambda logs: logs.assign(seat=logs.tried.map({0: "a", 1: "b"})), {}, "no overlap.*seat"),
         (lambda logs: logs, {"covariates": '["x00"]'}, r"no column 'x00'.*Did you mean 'x0'\?$"),
         (lambda logs: logs.assign(x0=1), {"covariates": '["x0"]'}, "no covariate .* varies"),
         (lambda logs: logs, {"covariates": "[]"}, "covariates"),
         (lambda logs: logs, {"more": "sead = 1"}, "Did you mean 'seed'"),
         (lambda logs: logs, {"more": 'learners = ["iptw-cnn"]'}, "needs sequences"),
+        (lambda logs: logs, {"more": 'learners = ["unadjusted"]'}, "never selected"),
         (lambda logs: logs, {"experiment": people()[0].assign(nudged=0)}, "'nudged' never varies"),
     ],
 )
@@ -267,3 +269,13 @@ def test_the_demo_shows_each_assumption_holding_and_broken(tmp_path):
     assert float(sound) > 0.8 and float(hidden[4]) < 0 and float(negative[4]) < 0
     assert [row[-1] for row in rows] == ["confirmed", "contradicted", "contradicted"]
     assert (tmp_path / "out/report.html").exists()
+
+
+@pytest.mark.parametrize(
+    ("settings", "selected"),
+    [({}, "outcome-linear"), ({"effect": "curved"}, "ensemble"), ({"outcome": "heavy-tailed"}, "r-linear")],
+)
+def test_least_squares_is_preferred_only_where_it_is_the_right_model(tmp_path, settings, selected):
+    more = 'learners = ["outcome-linear", "r-linear"]\n[refutation]\nplacebos = 1\nstrengths = [1.0]'
+    logs = people(people=2000, effect_size=1, **settings)[0]
+    assert split(write_study(tmp_path, logs, more)).selected == selected
