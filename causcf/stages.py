@@ -10,7 +10,7 @@ from causcf_core.errors import InputError, raise_for_code
 from causcf_core.records.manifest import Manifest, read_manifest, read_whole_manifest
 from causcf_core.settings import Job, load_job
 from causcf_core.training_state import claim
-from trainer.models import check_name
+from trainer.models import check_name, yields_effect
 
 if TYPE_CHECKING:
     from causcf.evaluation.metrics import Metrics
@@ -126,6 +126,8 @@ def run(
 ) -> "Metrics":
     """`prepare`, `train` and `evaluate`, less any stage whose inputs and settings have not changed."""
     settings = open_job(job)
+    if not yields_effect(name := settings.train.model):
+        raise InputError(f"{name} yields no effect to evaluate. Use `causcf train`, or `causcf compare`.")
     prepare_if_changed(job)
     train_if_changed(job, None, workers, ps, restart, open_ports)
 

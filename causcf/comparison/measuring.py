@@ -44,6 +44,7 @@ def measure(job: Job, names: Sequence[str], failures: dict[str, str]) -> Compari
                 epochs=len(card.epochs),
                 best_epoch=card.best_epoch,
                 seconds=seconds,
+                caveat=card.caveat,
             )
         )
 

@@ -51,6 +51,7 @@ class Training(Figures, frozen=True):
     epochs: int
     best_epoch: int
     seconds: float  # in training steps
+    caveat: str | None = None
 
 
 class Comparison(Figures, frozen=True):

@@ -38,9 +38,7 @@ class Table(NamedTuple):
 def effect_table(comparison: Comparison) -> Table:
     rows, terms = comparison.effects, comparison.terms
     measures = {"Average effect": "effect"}
-    note = (
-        "These logs have no leave positions, so nothing measures the error. Every row rests on ignorability."
-    )
+    note = f"{terms.why_no_discontinuity} Every row rests on ignorability."
     if comparison.has_positions:
         measures |= {"Error": "error", "Error at the margin": "error_at_margin"}
         note = (
@@ -50,6 +48,11 @@ def effect_table(comparison: Comparison) -> Table:
         )
     if comparison.has_positions and comparison.verdict != "trusted":
         note += f" The discontinuity is {comparison.verdict or 'not estimable'} here: see `causcf rdd`."
+    if terms.weighted:
+        note += " The models' rows are averages over the whole catalogue."
+    if caveat := next((run.caveat for run in comparison.training if run.caveat), None):
+        note += f" Warning: {caveat}"
+    note = f"Both tables set {terms.contrast}. {note}"
     columns = [
         Column(heading, days, [getattr(getattr(row, period), field) for row in rows], terms.number)
         for heading, field in measures.items()

@@ -59,3 +59,10 @@ def test_a_model_that_fails_is_named_and_the_rest_are_compared(prepared, monkeyp
 def test_an_unknown_model_is_refused_before_any_work(tmp_path, models, words):
     with pytest.raises(causcf.InputError, match=words):
         causcf.compare(tmp_path / "no job.toml", models)
+
+
+def test_run_refuses_a_model_that_only_ranks_before_training_it(prepared):
+    job = prepared('model = "ncf"')
+    with pytest.raises(causcf.InputError, match="causcf compare"):
+        causcf.run(job)
+    assert not (job.parent / "out/models").exists()
