@@ -201,7 +201,7 @@ def _conclusion(choice: Choice, average: Estimate) -> str:
     if choice.selected:
         survivors = sum(not candidate.eliminated for candidate in choice.candidates)
         chosen = f"Selected: {choice.selected}. {survivors} of {len(choice.candidates)} candidates survived."
-        doubt = " The ranking is tentative: the study is too small to show firmly that people differ."
+        doubt = " The ranking is tentative: the logs do not show firmly that people differ."
         return chosen + doubt * (choice.evidence < FIRM_EVIDENCE)
     if choice.evidence >= choice.evidence_needed:
         return "No ranking: people seem to differ, but every candidate was eliminated."

@@ -16,9 +16,8 @@ from causcf_core.statistics.stacking import blend_weights, z_score
 ENSEMBLE = "ensemble"
 
 # Held-out z-scores share training data across folds, which widens their tail, and the best of many is taken.
-_EVIDENCE_NEEDED = 3.6
-FIRM_EVIDENCE = 2.8
-_TENTATIVE_EVIDENCE = 1.5
+FIRM_EVIDENCE = 3.6
+_TENTATIVE_EVIDENCE = 1.5, 2.8  # in a small study and a large one
 _SURE_EFFECT = 4.0  # standard errors
 _LEAST_EVIDENCE = 1.0
 _PLACEBO_ERRORS = 3.5
@@ -158,8 +157,8 @@ def evidence_needed(average: Estimate, treated: np.ndarray) -> float:
     Less again in a small study, where a low score is to be expected even if people differ widely.
     """
     if abs(average.value) < _SURE_EFFECT * average.error:
-        return _EVIDENCE_NEEDED
-    return round(float(np.interp(information(treated), [120, 400], [_TENTATIVE_EVIDENCE, FIRM_EVIDENCE])), 1)
+        return FIRM_EVIDENCE
+    return round(float(np.interp(information(treated), [120, 400], _TENTATIVE_EVIDENCE)), 1)
 
 
 def _combined(shares: dict[str, float], mixes: dict[str, Mix]) -> Mix:

@@ -80,3 +80,10 @@ def test_an_assignment_that_was_not_random_confirms_nothing(tmp_path):
     chosen = people(seed=1, people=5000)[0].assign(nudged=lambda rows: rows.tried)
     checked = split(write_study(tmp_path, people()[0], experiment=chosen)).validation
     assert checked.verdict == "inconclusive" and "depends on 'x0'" in checked.reasons[0]
+
+
+def test_a_ranking_on_thin_evidence_is_called_tentative_in_the_headline(tmp_path):
+    logs = people(people=500, effect_size=0.4, seed=1)[0]
+    result = split(write_study(tmp_path, logs.assign(usage=logs.usage + logs.tried)))
+    assert result.selected and result.evidence < 3.6 and "tentative" in result.conclusion
+    assert "but the ranking is tentative" in (tmp_path / "out/report.html").read_text()
