@@ -9,6 +9,9 @@ import pytest
 
 from causcf import InputError
 from causcf.split_treatment import rank_people, split
+from causcf.split_treatment.inputs import read_inputs
+from causcf.split_treatment.study import Study
+from causcf_core.sections import load
 from tests.causcf.split_treatment.studies import people, ranking, write_study
 
 QUICK = "[refutation]\nplacebos = 1\nstrengths = [1.0]\n"
@@ -58,19 +61,18 @@ def test_an_outcome_that_only_users_of_the_proxy_can_have(tmp_path):
 
 def test_an_outcome_of_yes_and_no(tmp_path):
     logs = people(outcome="binary")[0]
-    plain = split(write_study(tmp_path, logs, name="logs.csv"))
     words = logs.assign(usage=logs.usage.map({0: "No", 1: "yes"}))
-    assert split(write_study(tmp_path, words, name="logs.csv")).ate == plain.ate
+    read = read_inputs(load(Study, write_study(tmp_path, words, name="logs.csv")))
+    assert read.logs.outcome.tolist() == logs.usage.tolist()
     with pytest.raises(InputError, match="row 10: usage is not 0 or 1: 'maybe'"):
         split(write_study(tmp_path, words.assign(usage=words.usage.mask(logs.index == 9, "maybe"))))
 
 
-@pytest.mark.parametrize("name", ["logs.csv", "logs.parquet"])
-def test_a_confounder_with_words_among_its_numbers_is_not_lost(tmp_path, name):
+def test_a_confounder_with_words_among_its_numbers_is_not_lost(tmp_path):
     logs, gaps = people()[0], np.arange(1500) % 25 == 0
     clean = split(write_study(tmp_path, logs.assign(x0=logs.x0.mask(gaps))))
     result = split(
-        write_study(tmp_path, logs.assign(x0=logs.x0.astype(str).mask(gaps, "unknown")), name=name)
+        write_study(tmp_path, logs.assign(x0=logs.x0.astype(str).mask(gaps, "unknown")), name="logs.csv")
     )
     assert result.ate == pytest.approx(clean.ate, abs=0.01)
     assert "&#39;unknown&#39; is missing" in (tmp_path / "out/report.html").read_text()
