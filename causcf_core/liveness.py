@@ -30,26 +30,24 @@ class Pulse:
         self.address = address
         self.started = False  # whether it has ever answered
         self.gone = False  # whether its port has closed since then
-        self._heard = time.monotonic()
+        self.silence = 0.0  # seconds of greetings without an answer, since the last one
         self._stopped = threading.Event()
         threading.Thread(target=self._listen, daemon=True).start()
-
-    @property
-    def silence(self) -> float:
-        """Seconds since its last answer, or since the first greeting."""
-        return time.monotonic() - self._heard
 
     def stop(self) -> None:
         self._stopped.set()
 
     def _listen(self) -> None:
         while not self._stopped.is_set():
+            began, interval = time.monotonic(), _INTERVAL if self.started else _INTERVAL / 4
             try:
                 greet(self.address)
-                self._heard, self.started, self.gone = time.monotonic(), True, False
+                self.silence, self.started, self.gone = 0.0, True, False
             except OSError as error:
                 self.gone = self.started and isinstance(error, ConnectionRefusedError)
-            self._stopped.wait(_INTERVAL if self.started else _INTERVAL / 4)
+                # A blocked TensorFlow call can keep this thread from running, which is not the task's fault.
+                self.silence += min(time.monotonic() - began, _PATIENCE) + interval
+            self._stopped.wait(interval)
 
 
 if __name__ == "__main__":

@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import pytest
@@ -5,6 +6,9 @@ import pytest
 import causcf
 import trainer  # noqa: F401 (sets TensorFlow's environment before any test imports it)
 from tests.trainer.shop import write_shop
+
+# Tests share the cores, and OpenMP's threads would otherwise spin while they wait for one another.
+os.environ.setdefault("OMP_WAIT_POLICY", "passive")
 
 
 @pytest.fixture(scope="session")

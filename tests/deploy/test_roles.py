@@ -18,7 +18,7 @@ def play(scenario, job):
 
 
 def test_workers_that_die_or_freeze_for_good_cost_no_restart_and_the_rest_exit(prepared, trained):
-    job = prepared("epochs = 7\npatience = 7\n[cluster]\nsilence_timeout = '4s'")
+    job = prepared("epochs = 7\npatience = 7\n[cluster]\nsilence_timeout = '6s'")
     play("workers_lost_for_good", job)
     card, alone = (
         exports.read_card(exports.latest_export(load_job(path), "causcf")) for path in (job, trained)

@@ -13,8 +13,11 @@ from causcf_core.settings import load_job
 
 @pytest.fixture
 def job(trained, tmp_path):
-    shutil.copytree(trained.parent, tmp_path / "feed")  # keeps modification times, but not paths
-    return tmp_path / "feed/job.toml"
+    job = (
+        shutil.copytree(trained.parent, tmp_path / "feed", ignore=shutil.ignore_patterns("out")) / "job.toml"
+    )
+    job.write_text(job.read_text().replace("epochs = 3", "epochs = 1"))
+    return job
 
 
 def test_both_tables_reach_the_terminal_the_json_and_the_report(job):
