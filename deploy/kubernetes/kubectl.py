@@ -1,5 +1,6 @@
 """The user's own `kubectl`, in the job's context and namespace."""
 
+import contextlib
 import json
 import re
 import subprocess
@@ -43,8 +44,19 @@ class Kubectl:
         return done.stdout or ""
 
     def get(self, kinds: str, selector: str, by: str = "selector") -> list[Object]:
-        return json.loads(self.run("get", kinds, f"--{by}={selector}", "--output=json"))["items"]
+        return self._object("items", "get", kinds, f"--{by}={selector}")["items"]
 
     def create(self, item: Object) -> Object:
         """One at a time, as kubectl would carry on past one that fails."""
-        return json.loads(self.run("create", "--filename=-", "--output=json", given=json.dumps(item)))
+        return self._object("metadata", "create", "--filename=-", given=json.dumps(item))
+
+    def _object(self, key: str, *arguments: str, given: str = "") -> Object:
+        """The JSON object that it prints, which must have `key`."""
+        printed = self.run(*arguments, "--output=json", given=given)
+        with contextlib.suppress(ValueError):
+            if isinstance(found := json.loads(printed), dict) and key in found:
+                return found
+        raise RunError(
+            f"`kubectl {arguments[0]}` printed {printed[:200]!r}, not the JSON that was asked for. "
+            "Check that no wrapper or plug-in writes to its output."
+        )

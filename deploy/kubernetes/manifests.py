@@ -5,6 +5,7 @@ import math
 import uuid
 
 from causcf_core.errors import InputError, suggest
+from causcf_core.runs import RUN_ID
 from causcf_core.settings import Job
 from deploy.kubernetes import job_file, pods, storage
 from deploy.kubernetes.names import FOLLOWERS, INSTANCE, ROLE, RUN, Object, name_of
@@ -83,7 +84,7 @@ def _task(job: Job, role: str, run: str, restart: bool) -> Object:
         job,
         getattr(job.cluster.pods, role),
         container | pods.listening(job, role),
-        {"TF_CONFIG": config, "CAUSCF_RUN_ID": run},
+        {"TF_CONFIG": config, RUN_ID: run},
         storage.mounts(job, "train"),
     )
 

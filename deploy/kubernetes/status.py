@@ -59,7 +59,13 @@ def find(kubectl: Kubectl, name: str) -> tuple[dict[str, Object], list[Object]]:
     jobs = dict(sorted(jobs.items(), key=lambda pair: pair[0] in FOLLOWERS))
     runs = {label(item, RUN) for item in jobs.values()}
     pods = [item for item in found if item["kind"] == "Pod" and label(item, RUN) in runs]
-    return jobs, sorted(pods, key=lambda pod: pod["metadata"]["creationTimestamp"])
+    return jobs, sorted(pods, key=_age)
+
+
+def _age(pod: Object) -> tuple[str, bool, list[str]]:
+    """Times have whole seconds. A task's attempts never overlap, so those of one second go by their ends."""
+    ends = [end.get("finishedAt") or "" for end in _containers(pod, "terminated")]
+    return pod["metadata"]["creationTimestamp"], pod["status"]["phase"] not in ("Succeeded", "Failed"), ends
 
 
 def state_of(jobs: dict[str, Object], pods: list[Object]) -> State:

@@ -12,6 +12,7 @@ import subprocess
 import threading
 import urllib.parse
 import urllib.request
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import pytest
@@ -153,6 +154,7 @@ class Namespace:
 
     def __init__(self, plane):
         self.plane, self.name = plane, f"test-{secrets.token_hex(4)}"
+        self._clock = datetime(2020, 1, 1)
         labels = {f"pod-security.kubernetes.io/{mode}": "restricted" for mode in ("enforce", "warn")}
         plane.call("POST", "/api/v1/namespaces", {"metadata": {"name": self.name, "labels": labels}})
         wait_for(lambda: self.list("serviceaccounts"))
@@ -208,6 +210,7 @@ class Namespace:
 
     def end(self, pod, code, message="", evicted=False):
         # The controller counts its back-off from this time, so one in the past spares the tests the wait.
-        end = {"exitCode": code, "message": message, "finishedAt": "2020-01-01T00:00:00Z"}
+        self._clock += timedelta(seconds=1)
+        end = {"exitCode": code, "message": message, "finishedAt": f"{self._clock:%FT%TZ}"}
         more = {"conditions": [{"type": "DisruptionTarget", "status": "True"}]} if evicted else {}
         self.report(pod, "Failed" if code else "Succeeded", {"terminated": end}, **more)
