@@ -155,7 +155,7 @@ def _open(path: str, name: str, columns: tuple[Column, ...], features: bool = Fa
     known = {fold(column.name): column.name for column in columns}
     bare = {header.rpartition(".")[2]: header for header in headers if "." in header}
     renames = {known.get(fold(ours), ours): header for ours, header in bare.items()}
-    spelling = Spelling(decimal=".", lists=_LISTS, categorical=_CODES)
+    spelling = Spelling(lists=_LISTS, categorical=_CODES)
     return open_table(path, name, columns, renames=renames, features=features, spelling=spelling)
 
 

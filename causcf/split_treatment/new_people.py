@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pydantic
 
-from causcf.scoring.request import Rows, from_frame
+from causcf.scoring.request import Rows
 from causcf.split_treatment import events, saved
 from causcf.split_treatment.crossfit import NEW, single_threaded_libraries
 from causcf.split_treatment.people import Table, read_people, spelling_of, study_hints
@@ -15,6 +15,7 @@ from causcf.split_treatment.study import Study
 from causcf_core import progress
 from causcf_core.errors import InputError
 from causcf_core.sections import Time, explain
+from causcf_core.tables import from_frame
 
 
 def rank(

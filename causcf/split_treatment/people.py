@@ -37,13 +37,11 @@ class People:
 
 @contextlib.contextmanager
 def study_hints() -> Iterator[None]:
-    """The reader's advice names a job file's keys. A study file has them at the top, and renames nothing."""
+    """The reader's advice names a job file's keys. A study file has them at the top, and has no `ignore`."""
     try:
         yield
     except InputError as error:
-        message = re.sub(
-            r" ?If it has another name, set .*|, or list (it|the feature) in logs\.ignore", "", str(error)
-        )
+        message = re.sub(r", or list (it|the feature) in logs\.ignore", "", str(error))
         raise InputError(re.sub(r"Set logs\.(decimal|day_first)", r"Set \1", message)) from None
 
 

@@ -17,6 +17,8 @@ MAX_LEVELS = 256
 _MOST_UNREADABLE = 0.01  # of the cells of a numeric column
 _CODE = r"^[+-]?(0\d+|\d{16,})$"
 _WITH_UNIT = r"^[+-]?(\p{Sc}\s?[+-]?\d[\d.,]*|\d[\d.,]*[\s\pZ]?[%\p{Sc}])$"
+_ACCOUNTING = r"^(\(\d[\d.,]*\)|\d[\d.,]*-)$"
+_DATE = r"^\d\d?([/-]\d\d?[/-]|[- ]\pL{3,9}[- ])(\d\d){1,2}\b|^\d\d?\.\d\d?\.\d{4}\b"
 
 
 def describe(table: pa.Table, untyped: Collection[str] = (), warn: Callable[[str], None] = say) -> Features:
@@ -48,7 +50,15 @@ def _interpret(name: str, text: pa.Array, warn: Callable[[str], None]) -> pa.Arr
     unread = unreadable(text, numbers)
     if len(unread) <= _MOST_UNREADABLE * len(filled):
         return numbers
-    if len(unread) - pc.match_substring_regex(unread, _WITH_UNIT).true_count < len(filled) / 2:
+    if len(dates := unread.filter(pc.match_substring_regex(unread, _DATE))) > len(filled) / 2:
+        warn(
+            f"Feature {name!r} is read as categories, although it holds {dates[0].as_py()[:40]!r}. "
+            "If those are dates, write them as 2026-03-01."
+        )
+    elif (
+        len(unread) - pc.match_substring_regex(unread, f"{_WITH_UNIT}|{_ACCOUNTING}").true_count
+        < len(filled) / 2
+    ):
         warn(
             f"Feature {name!r} is read as categories, because of text such as {unread[0].as_py()[:40]!r}. "
             "If it is numeric, leave only numbers and empty cells in it."

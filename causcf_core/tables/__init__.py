@@ -9,6 +9,7 @@
         "id" is read as string, "time" as int64 microseconds since 1970, "number" as float64, and "whole",
         "position" and "flag" as int32. A column that is not required is left out when the table lacks it.
     Spelling.of(logs: Logs) -> Spelling
+    from_frame(frame: pd.DataFrame) -> pa.Table
 
     Source.names: list[str]
         Our columns that the table has, then its features.
@@ -36,6 +37,7 @@ For example, the features of the users in a file of pairs:
 """
 
 from causcf_core.tables.columns import Column, Spelling
+from causcf_core.tables.frames import from_frame
 from causcf_core.tables.logs import fingerprint, open_log
 from causcf_core.tables.source import Source, open_table
 from causcf_core.tables.versions import ALWAYS, Versions, sort_versions, take_rows
@@ -47,6 +49,7 @@ __all__ = [
     "Spelling",
     "Versions",
     "fingerprint",
+    "from_frame",
     "open_log",
     "open_table",
     "sort_versions",

@@ -1,12 +1,15 @@
 """The columns that we ask of a table, and how they are found among its headers."""
 
+import functools
 import re
+import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Literal, Self, get_args
 
 from causcf_core.errors import InputError, suggest
-from causcf_core.log_settings import Logs
+from causcf_core.log_settings import Logs, TableName
 
 Kind = Literal["id", "time", "number", "whole", "position", "flag"]
 
@@ -37,9 +40,10 @@ class Spelling:
         return cls(logs.decimal, logs.day_first, logs.categorical, logs.lists, logs.ignore)
 
 
+@functools.lru_cache(4096)
 def fold(name: str) -> str:
     """The form in which "User ID", "userId" and "user_id" are equal."""
-    return re.sub(r"[\s_-]+", "", name).casefold()
+    return re.sub(r"[\s_\ufeff\u200b-]+", "", unicodedata.normalize("NFC", name)).casefold()
 
 
 def is_among(name: str, names: Iterable[str]) -> bool:
@@ -80,10 +84,12 @@ class Request:
             if (header := find_header(theirs, headers, path)) is not None:
                 matched[name] = header
             elif required:
-                raise InputError(
-                    f"{path}: no column {theirs!r} among {_listed(headers)}. {_nearest(theirs, headers)}"
-                    f'If it has another name, set {name} = "that name" under [logs.columns.{self.table}].'
-                )
+                advice = _nearest(theirs, headers)
+                if self.table in get_args(TableName):
+                    advice += (
+                        f'If it has another name, set {name} = "that name" under [logs.columns.{self.table}].'
+                    )
+                raise InputError(f"{path}: no column {theirs!r} among {_listed(headers)}. {advice}".rstrip())
         taken = set(matched.values())
         for header in headers if self.features else ():
             name = header.strip()
@@ -97,6 +103,19 @@ class Request:
                 )
             matched[name] = header
         return matched
+
+
+def merge_spellings(matches: list[dict[str, str]]) -> list[dict[str, str]]:
+    """Gives one name to a feature that the files of a table spell in different ways."""
+    first: dict[str, str] = {}
+    distinct = set()  # some file has both spellings, so they are two features
+    for names in dict.fromkeys(map(tuple, matches)):
+        distinct |= {key for key, count in Counter(map(fold, names)).items() if count > 1}
+        first = {fold(name): name for name in names} | first
+    return [
+        {name if fold(name) in distinct else first[fold(name)]: header for name, header in matched.items()}
+        for matched in matches
+    ]
 
 
 def _listed(headers: Sequence[str]) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -59,13 +59,18 @@ def whole_text_file(found: Found, columns: int) -> list[Part]:
     return [Part(size // (_BYTES_PER_CELL * max(columns, 1)) + 1)]
 
 
+def _open_parquet(source: pa.NativeFile, **options: Any) -> pq.ParquetFile:
+    # As nanoseconds, Spark's times outside 1677 to 2262, such as 9999-12-31, would wrap around.
+    return pq.ParquetFile(source, coerce_int96_timestamp_unit="us", **options)
+
+
 class ParquetFile:
     untyped: frozenset[str] = frozenset()
 
     def __init__(self, path: str) -> None:
         self.path = path
         with files.open_input(path) as source:
-            file = pq.ParquetFile(source)
+            file = _open_parquet(source)
         self.schema = file.schema_arrow.remove_metadata()
         self.parts: list[Part] = []
         groups: list[int] = []
@@ -81,7 +86,7 @@ class ParquetFile:
         types = {name: self.schema.field(name).type for name, kind in kinds.items() if kind == "id"}
         ids = [name for name, kind in types.items() if kind in (pa.string(), pa.large_string())]
         with files.open_input(self.path) as source:
-            file = pq.ParquetFile(source, read_dictionary=ids, buffer_size=2**20, pre_buffer=False)
+            file = _open_parquet(source, read_dictionary=ids, buffer_size=2**20, pre_buffer=False)
             # A little slack keeps a row group of 2**20 rows in one batch.
             size = batch_rows(kinds) * 5 // 4
             for batch in file.iter_batches(size, part.row_groups, list(kinds), use_threads=False):

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.json as arrow_json
 
 from causcf_core.errors import InputError
-from causcf_core.tables.columns import Request
+from causcf_core.tables.columns import Request, is_among
 from causcf_core.tables.formats import SAMPLE_BYTES, Chunk, Part, open_text, whole_text_file
 from causcf_core.tables.paths import Found
 from causcf_core.tables.values import TEXT_LIST
@@ -36,7 +36,8 @@ class JsonLinesFile:
         self.path = found.path
         self._types: dict[str, set[type]] = {}
         # A key may first appear on any line, so a table of features is scanned to its end.
-        for block in itertools.islice(self._blocks(SAMPLE_BYTES), None if request.features else 1):
+        is_whole = bool(request.features or request.named)
+        for block in itertools.islice(self._blocks(SAMPLE_BYTES), None if is_whole else 1):
             rows, malformed = _parse(block)
             if malformed and not rows and not self._types:
                 raise InputError(
@@ -45,6 +46,12 @@ class JsonLinesFile:
             for row in rows:
                 for key, value in row.items():
                     self._types.setdefault(key, set()).update([] if value is None else [type(value)])
+        if self._types and not is_whole:
+            # Writers omit empty values, so a column that may be empty can begin after the sample.
+            for column in request.columns:
+                is_seen = is_among(column.name, [*self._types, *found.partitions])
+                if column.may_be_empty and not (column.required or is_seen or column.name in request.renames):
+                    self._types[column.name] = {_Whole}
         self.schema = pa.schema([(key, _text_type(types)) for key, types in self._types.items()])
         self.untyped = frozenset(key for key, types in self._types.items() if types != {str})
         self.parts = whole_text_file(found, 3 * len(self.schema)) if self._types else []

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from causcf_core.errors import InputError, suggest
 from causcf_core.log_settings import Logs, TableName
-from causcf_core.tables.columns import Column, Spelling
+from causcf_core.tables.columns import Column, Spelling, fold
 from causcf_core.tables.paths import find_files
 from causcf_core.tables.source import Source, open_table
 
@@ -34,6 +34,11 @@ def open_log(logs: Logs, name: TableName, location: str | pa.Table | None = None
     columns, renames = _COLUMNS[name], logs.columns.get(name, {})
     has_features = name in ("users", "items")
     known = [column.name for column in columns] + _OTHER_NAMES.get(name, [])
+    spelt = {fold(ours): ours for ours in known}  # or `Valid_From` would become a feature
+    renames = {
+        ours if spelt.get(fold(ours)) in renames else spelt.get(fold(ours), ours): theirs
+        for ours, theirs in renames.items()
+    }
     for ours in renames:
         if ours not in known and not has_features:
             raise InputError(

@@ -63,4 +63,6 @@ def _is_data(name: str) -> bool:
 
 def _partitions(relative_path: str) -> dict[str, str]:
     pairs = (folder.split("=", 1) for folder in relative_path.split("/")[:-1] if "=" in folder)
-    return {key: "" if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) for key, value in pairs}
+    return {
+        unquote(key): "" if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value) for key, value in pairs
+    }

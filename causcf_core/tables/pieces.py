@@ -23,6 +23,7 @@ _EXPECTED = {
     "position": "a whole number from 0",
     "flag": "0 or 1",
 }
+_ROUNDED_ID = r"^\d(?:[.,]\d+[eE]\+?\d\d?|[eE]\+\d\d)$"  # but not 1e18, which may be hexadecimal
 _REJECTED_FIELDS = ("reason", "file", "row", "value")
 
 
@@ -59,6 +60,10 @@ def reading(path: str) -> Iterator[None]:
             raise
         if isinstance(error, UnicodeError) or "UTF8" in str(error):
             raise InputError(f"{path}: is not UTF-8 text. Save it as CSV in UTF-8, or as Parquet.") from None
+        if "straddl" in str(error):
+            raise InputError(
+                f"{path}: a row runs over megabytes. Look for a quote that is not closed."
+            ) from None
         raise InputError(f"{path}: cannot be read: {str(error)[:300]}") from None
 
 
@@ -84,6 +89,8 @@ class Piece:
         stored = {
             header: kinds[name] for name, header in self.headers.items() if header not in self.partitions
         }
+        # Where folders give every column, one of the file's own still has to count its rows.
+        stored = stored or {self.file.schema.names[0]: "category"}
         first_row = self.part.first_row + 1
         with reading(self.file.path):
             for chunk in self.file.read(self.part, stored):
@@ -106,6 +113,8 @@ class Piece:
         for column in self.columns:
             with values.in_column(self.file.path, self.headers.get(column.name, column.name)):
                 typed[column.name] = self._converter(column)(cells[column.name])
+                if column.kind == "id" and self.headers.get(column.name) in self.file.untyped:
+                    _refuse_rounded_ids(typed[column.name].dictionary)
                 for reason, rows in _faults(column, cells[column.name], typed[column.name], unusable):
                     unusable[rows] = True
                     faulty = {name: cell.take(rows) for name, cell in cells.items()}
@@ -154,6 +163,14 @@ def _faults(
         yield f"{column.name} is missing", rows[missing]
     if not missing.all():
         yield f"{column.name} is not {_EXPECTED[column.kind]}", rows[~missing]
+
+
+def _refuse_rounded_ids(ids: pa.Array) -> None:
+    if (rounded := pc.match_substring_regex(ids, _ROUNDED_ID)).true_count:
+        raise values.CellError(
+            f"holds ids such as {ids.filter(rounded)[0].as_py()!r}, which were saved as numbers and may have "
+            "lost digits. Export them again as text."
+        )
 
 
 def _refuse_swallowed_rows(cells: pa.Array) -> None:

@@ -9,14 +9,18 @@ import pyarrow as pa
 from causcf_core import files
 from causcf_core.errors import InputError
 from causcf_core.tables import values
-from causcf_core.tables.columns import Column, Request, Spelling, is_among
+from causcf_core.tables.columns import Column, Request, Spelling, is_among, merge_spellings
 from causcf_core.tables.delimited import DelimitedFile
+from causcf_core.tables.delta import refuse_replaced_files
 from causcf_core.tables.formats import MemoryFile, ParquetFile, TableFile, open_text
 from causcf_core.tables.jsonlines import JsonLinesFile
 from causcf_core.tables.paths import Found, find_files
 from causcf_core.tables.pieces import Piece, describe_rejected, reading
 
-_UNREAD_SUFFIXES = (".xlsx", ".xls", ".zip", ".avro", ".orc", ".feather", ".arrow", ".bz2", ".zst", ".xz")
+_UNREAD_SUFFIXES = (
+    *(".xlsx", ".xls", ".ods", ".avro", ".orc", ".feather", ".arrow", ".pkl"),
+    *(".zip", ".bz2", ".zst", ".xz", ".lz4", ".deflate", ".tgz", ".tar", ".tar.gz", ".csv.snappy"),
+)
 _REMOTE_OPENERS = 16
 
 
@@ -75,6 +79,7 @@ def open_table(
         raise empty_table(label, name)
 
     matches = [request.match([*file.schema.names, *partitions], file.path) for file, partitions in opened]
+    matches = merge_spellings(matches)
     present = tuple(column for column in columns if any(column.name in headers for headers in matches))
     types: dict[str, set[pa.DataType]] = {}
     untyped = set()
@@ -100,6 +105,8 @@ def _open_files(location: str | pa.Table, request: Request) -> list[tuple[TableF
     if not isinstance(location, str):
         return [(MemoryFile(location, request.table), {})] if len(location) else []
     found = [entry for entry in find_files(location, request.table) if entry.size]
+    with reading(location):
+        refuse_replaced_files(location, found)
     with ThreadPoolExecutor(1 if files.is_local(location) else _REMOTE_OPENERS) as pool:
         opened = list(pool.map(lambda entry: _open_file(entry, request), found))
     return [

@@ -51,6 +51,8 @@ def to_times(column: pa.Array, day_first: bool | None = None) -> pa.Array:
         return column.cast(pa.timestamp("us", getattr(column.type, "tz", None)), safe=False).cast(pa.int64())
     if pa.types.is_temporal(column.type) or pa.types.is_boolean(column.type):
         raise CellError(f"has the type {column.type}, which holds no date. Is it the right column?")
+    if column.type == pa.float32() and column.null_count < len(column):
+        raise CellError("holds times as 32-bit floats, which have lost digits. Export them as timestamps.")
     cells = pc.dictionary_encode(column if is_text(column.type) else _as_int_or_float(column))
     distinct = cells.dictionary
     return (_from_text(distinct, day_first) if is_text(column.type) else _from_numbers(distinct)).take(
@@ -69,6 +71,7 @@ def _as_int_or_float(column: pa.Array) -> pa.Array:
 def _from_numbers(column: pa.Array) -> pa.Array:
     """Unix seconds to nanoseconds, told apart by size (years 1973 to 2286), or 20260301[120000]."""
     numbers = column.fill_null(-1).to_numpy()
+    _refuse_dates_like_unix_times(numbers[numbers > 0])
     times, known = np.zeros(len(numbers), np.int64), numbers == 0
     for per_second in (1, 10**3, 10**6, 10**9):
         fits = (numbers >= 1e8 * per_second) & (numbers < 1e10 * per_second)
@@ -84,6 +87,19 @@ def _from_numbers(column: pa.Array) -> pa.Array:
     return pc.coalesce(unix, _from_parts(digits, None))
 
 
+def _refuse_dates_like_unix_times(numbers: np.ndarray) -> None:
+    """2026031415 and 202603141530 would pass for Unix times in 2034 and 1976."""
+    for scale in (1, 100):
+        if not (len(numbers) and 1.99e9 * scale < numbers.min() and numbers.max() < 2.1e9 * scale):
+            continue
+        month, day, hour = (numbers // (scale * place) % 100 for place in (10**4, 100, 1))
+        if ((month >= 1) & (month <= 12) & (day >= 1) & (day <= 31) & (hour < 24)).all():
+            raise CellError(
+                f"holds numbers such as {int(numbers[0])}, which may be Unix times or dates with an hour. "
+                "Write times as 2026-03-14T15:30:00Z."
+            )
+
+
 def _from_text(text: pa.Array, day_first: bool | None) -> pa.Array:
     for zone in (None, "UTC"):
         with contextlib.suppress(pa.ArrowInvalid):
@@ -91,8 +107,19 @@ def _from_text(text: pa.Array, day_first: bool | None) -> pa.Array:
             return text.cast(pa.timestamp("us", zone)).cast(pa.int64())
     text = pc.utf8_trim_whitespace(text)
     numeric = keep_where(pc.match_substring_regex(text, r"^\d+(\.\d*)?([eE]\+?\d+)?$"), text)
+    _refuse_rounded_times(text)
     times = _from_numbers(_as_int_or_float(numeric))
     return pc.coalesce(times, _from_parts(text, day_first)) if times.null_count else times
+
+
+def _refuse_rounded_times(text: pa.Array) -> None:
+    """A spreadsheet saves a long number with six digits. Other writers drop only zeros."""
+    powers = text.filter(pc.match_substring(text, "E+"))
+    if pc.all(pc.match_substring_regex(powers, r"^\d([.,]\d{1,5})?E\+\d\d$")).as_py():
+        raise CellError(
+            f"holds times such as {powers[0].as_py()!r}, which were saved as numbers and have lost digits. "
+            "Export them again as text."
+        )
 
 
 def _from_parts(text: pa.Array, day_first: bool | None) -> pa.Array:
@@ -119,6 +146,12 @@ def _from_parts(text: pa.Array, day_first: bool | None) -> pa.Array:
 
 def _read_dates(dates: list[str], day_first: bool | None) -> list[int | None]:
     """Takes the one order of day and month under which all the dates can be read."""
+    for date in dates:
+        if re.fullmatch(r"(0?[1-9]|1[0-2])\.(1[3-9]|2\d|3[01])\.\d+", date):
+            raise CellError(
+                f"holds dates such as {date!r}, but dates with points are read with the day first. "
+                "Write dates as 2026-03-01."
+            )
     if day_first is not None:
         return [_read_date(date, day_first) for date in dates]
     by_day, by_month = ([_read_date(date, order) for date in dates] for order in (True, False))

@@ -140,7 +140,7 @@ def to_numbers(column: pa.Array) -> pa.Array:
     try:
         return column.cast(pa.float64())
     except pa.ArrowInvalid:
-        text = pc.ascii_lower(pc.utf8_trim_whitespace(column))
+        text = pc.replace_substring(pc.ascii_lower(pc.utf8_trim_whitespace(column)), "\N{MINUS SIGN}", "-")
         numbers = keep_where(pc.match_substring_regex(text, _NUMBER), text).cast(pa.float64())
         return pc.coalesce(numbers, pc.index_in(text, _TRUTH_WORDS).cast(pa.float64()))
 

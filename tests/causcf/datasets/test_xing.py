@@ -47,6 +47,16 @@ def write_files(folder, prefix=False, rows=4000):
     return pd.DataFrame(tables["interactions"])
 
 
+def test_files_saved_again_by_a_german_spreadsheet(tmp_path):
+    write_files(folder := tmp_path / "xing")
+    clean = xing.read_logs(str(folder))
+    for path in folder.iterdir():
+        path.write_text(
+            "\ufeff" + path.read_text().replace("\t", ";").replace(".", ","), "utf-8", newline="\r\n"
+        )
+    assert xing.read_logs(str(folder)) == clean
+
+
 @pytest.mark.parametrize("prefix", [False, True])
 def test_the_papers_filters_and_a_job_that_prepares(tmp_path, monkeypatch, prefix):
     monkeypatch.setattr(xing, "_ROWS_BETWEEN_MERGES", 0)
