@@ -131,6 +131,16 @@ def require_events(log: Log, names: Iterable[str]) -> None:
             raise InputError(f"{log.source}: no event is named {name!r}. {suggest(name, log.names[:30])}")
 
 
+def _other_spellings(log: Log, names: Iterable[str]) -> tuple[str, ...]:
+    names = set(names)
+    folded = {fold(name): name for name in sorted(names)}
+    return tuple(
+        f"{log.source} has events named {other!r}, which are not counted as {folded[fold(other)]!r}."
+        for other in log.names
+        if other not in names and fold(other) in folded
+    )
+
+
 def roster(
     log: Log,
     recipe: Recipe,
@@ -150,6 +160,7 @@ def roster(
         log, (name for name in absent if fold(name) in spellings or len(absent) == len(recipe.counted))
     )
     warnings += tuple(f"{log.source} has no event named {name!r}, so it counts as 0." for name in absent)
+    warnings += _other_spellings(log, recipe.counted)
     if table is not None:
         people = read_people(table, "people", id_name, recipe.static, spelling, **roles)
     else:
@@ -211,6 +222,7 @@ def follow_up(people: People, log: Log, study: Study, start: datetime) -> People
     )
     warnings = _check_window(log, during, "during", start, windows.during, windows.step)
     warnings += _check_window(log, after, "after", start + windows.during, windows.after, windows.step)
+    warnings += _other_spellings(log, {study.proxy, study.outcome}.difference(study.names))
 
     def per_person(chosen: np.ndarray, amounts: np.ndarray | None = None) -> np.ndarray:
         return np.bincount(rows[chosen], None if amounts is None else amounts[chosen], size).astype(

@@ -1,10 +1,11 @@
 """A study's people and feature sets, from whichever form its logs take."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from causcf.split_treatment import events, people
 from causcf.split_treatment.people import People
 from causcf.split_treatment.study import ALL, Study
+from causcf_core.tables.columns import is_among
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,19 @@ def read_inputs(study: Study) -> Inputs:
     people.check_logs(inputs.logs, study)
     if inputs.experiment:
         people.check_experiment(inputs.experiment, study)
-    return inputs
+    warnings = inputs.logs.warnings + _idle_settings(study)
+    return replace(inputs, logs=replace(inputs.logs, warnings=warnings))
+
+
+def _idle_settings(study: Study) -> tuple[str, ...]:
+    """A misspelt name would leave its column to be read as a number, or as one category."""
+    columns = people.columns_of(study)
+    return tuple(
+        f"`{setting}` names {name!r}, which is not a covariate."
+        for setting in ("categorical", "lists")
+        for name in getattr(study, setting)
+        if not is_among(name, columns)
+    )
 
 
 def _named_sets(study: Study) -> dict[str, tuple[str, ...]]:
