@@ -196,10 +196,11 @@ def _job(store: Store) -> str:
     lines = ['output = "out"', "", "[logs]"]
     lines += [f'{name} = "{name}.parquet"' for name in ("exposures", "purchases", "users", "items")]
     lines += ['window = "12h"', f"purchases_until = {until:%FT%TZ}", f"test_from = {test_from:%FT%TZ}"]
-    lines += {"seen": [], "count": ["count_exposures = 3"], "named": [f"treatments = {json.dumps(_NAMES)}"]}[
-        store.treatment
-    ]
-    lines += ["controls = 5"] * store.seen_only + [f'outcome = "{store.outcome}"'] * (
-        store.outcome != "purchase"
-    )
+    optional = {
+        "count_exposures = 3": store.treatment == "count",
+        f"treatments = {json.dumps(_NAMES)}": store.treatment == "named",
+        "controls = 5": store.seen_only,
+        f'outcome = "{store.outcome}"': store.outcome != "purchase",
+    }
+    lines += [line for line, applies in optional.items() if applies]
     return "\n".join(lines) + "\n"

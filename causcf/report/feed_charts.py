@@ -22,9 +22,9 @@ from causcf.report.charts import (
     intervals,
     zero_line,
 )
+from causcf_core.statistics.homogeneity import BALANCED_BELOW
 
 _ITEMS_IN_SCATTER = 600
-_BALANCE_GATE = 0.1
 _ITEM_COLOURS = "#2b6cb0", "#b83280", "#8a6d0b"
 
 
@@ -63,8 +63,8 @@ def effect_by_position(axes: Axes, result: Discontinuity, terms: Terms) -> Legen
 
 
 def _frame_balance(axes: Axes) -> None:
-    axes.axhline(_BALANCE_GATE, color=NAIVE, linewidth=1)
-    axes.set_ylim(0, max(axes.get_ylim()[1], 1.3 * _BALANCE_GATE))
+    axes.axhline(BALANCED_BELOW, color=NAIVE, linewidth=1)
+    axes.set_ylim(0, max(axes.get_ylim()[1], 1.3 * BALANCED_BELOW))
     axes.set_ylabel("Standardised difference")
     in_whole_numbers(axes.xaxis, "Leave position")
 
@@ -79,7 +79,7 @@ def _plot_balance(axes: Axes, points: Sequence[Balance], colour: str, chance_col
 def balance(axes: Axes, points: Sequence[Balance]) -> Legend:
     _plot_balance(axes, points, MEASURED, GREY)
     _frame_balance(axes)
-    return ("Observed", MEASURED), ("By chance alone", GREY), (f"The {_BALANCE_GATE} gate", NAIVE)
+    return ("Observed", MEASURED), ("By chance alone", GREY), (f"The {BALANCED_BELOW} gate", NAIVE)
 
 
 @chart

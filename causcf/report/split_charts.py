@@ -1,6 +1,7 @@
 """The charts of a Split-Treatment report. Candidates appear by their number in its table."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib import ticker
@@ -14,22 +15,23 @@ _SIDES = ("Low group", NAIVE), ("High group", MEASURED)
 _MOST_CANDIDATES = 24
 
 
-def _coloured(candidates: Sequence[Candidate], selected: str | None) -> list[tuple[int, Candidate, str]]:
+class _Row(NamedTuple):
+    number: int
+    candidate: Candidate
+    colour: str
+
+
+def _coloured(candidates: Sequence[Candidate], selected: str | None) -> list[_Row]:
     return [
-        (
-            number,
-            candidate,
-            MODEL if candidate.name == selected else GREY if candidate.eliminated else MEASURED,
-        )
-        for number, candidate in enumerate(candidates, 1)
+        _Row(number, one, MODEL if one.name == selected else GREY if one.eliminated else MEASURED)
+        for number, one in enumerate(candidates, 1)
     ]
 
 
-def _by_number(axes: Axes, numbers: Sequence[int]) -> None:
-    axes.set_xticks(
-        range(len(numbers)), [str(number) for number in numbers], size=10 if len(numbers) < 18 else 8
-    )
-    axes.set(xlabel="Candidate, by its number in the table", xlim=(-0.6, len(numbers) - 0.4))
+def _by_number(axes: Axes, shown: Sequence[_Row]) -> Legend:
+    axes.set_xticks(range(len(shown)), [str(row.number) for row in shown], size=10 if len(shown) < 18 else 8)
+    axes.set(xlabel="Candidate, by its number in the table", xlim=(-0.6, len(shown) - 0.4))
+    return [(label, colour) for label, colour in _STANDING if any(row.colour == colour for row in shown)]
 
 
 def _in_units(axes: Axes, label: str) -> None:
@@ -55,15 +57,12 @@ def bands(axes: Axes, fifths: Sequence[Band]) -> Legend:
 
 @chart
 def outcome_error(axes: Axes, candidates: Sequence[Candidate], selected: str | None) -> Legend:
-    shown = [row for row in _coloured(candidates, selected) if row[1].outcome_error is not None][
-        :_MOST_CANDIDATES
-    ]
-    axes.bar(
-        range(len(shown)), [row[1].outcome_error or 0 for row in shown], 0.6, color=[row[2] for row in shown]
-    )
-    _by_number(axes, [row[0] for row in shown])
+    rows = _coloured(candidates, selected)
+    shown = [row for row in rows if row.candidate.outcome_error is not None][:_MOST_CANDIDATES]
+    errors = [row.candidate.outcome_error or 0 for row in shown]
+    axes.bar(range(len(shown)), errors, 0.6, color=[row.colour for row in shown])
     _in_units(axes, "Root mean squared error")
-    return [entry for entry in _STANDING if any(entry[1] == row[2] for row in shown)]
+    return _by_number(axes, shown)
 
 
 @chart
@@ -85,9 +84,8 @@ def stability(axes: Axes, candidates: Sequence[Candidate], selected: str | None)
         )
     axes.axhline(0.5, color=GREY, linewidth=1, linestyle="--")
     axes.set_ylim(min(axes.get_ylim()[0], 0.47), 1.02)
-    _by_number(axes, [row[0] for row in shown])
     in_points(axes.yaxis, "Top half that stays", "%")
-    return [entry for entry in _STANDING if any(entry[1] == row[2] for row in shown)]
+    return _by_number(axes, shown)
 
 
 @chart

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from causcf.split_treatment import noise, overlap, saved, validation
 from causcf.split_treatment.crossfit import FOLDS, Blend, deal_folds, fold_count, in_parallel
@@ -15,13 +14,14 @@ from causcf.split_treatment.propensity import Propensity, fit_propensity
 from causcf.split_treatment.race import Race, run_race
 from causcf.split_treatment.refutation import refute
 from causcf.split_treatment.result import Band, Result, Validation
-from causcf.split_treatment.sample import Kind, Sample, thin, with_share
+from causcf.split_treatment.sample import Kind, Sample, smaller_arm, thin, with_share
 from causcf.split_treatment.selection import FIRM_EVIDENCE, Choice, choose
 from causcf.split_treatment.study import Study
 from causcf_core import progress
 from causcf_core.errors import InputError
 from causcf_core.statistics.doubly_robust import average_effect
 from causcf_core.statistics.jackknife import Estimate
+from causcf_core.tables.versions import index_in
 
 _MOST_CELLS = 150_000_000  # rows times the columns of a smooth model, which bounds a fit's memory
 _ADDED_TERMS = 150
@@ -69,8 +69,7 @@ def fit(study: Study, inputs: Inputs) -> Fitted:
     logs, random = inputs.logs, np.random.default_rng(study.seed)
     warnings = [*logs.warnings, *(inputs.experiment.warnings if inputs.experiment else ())]
     encoder, table = plan_encoding(inputs, study.categorical, warnings.append)
-    smaller = int(min(logs.treated.sum(), (1 - logs.treated).sum()))
-    most = max((1 + _MOST_FOR_EACH_RARE) * smaller, _ROWS_NEVER_THINNED)
+    most = max((1 + _MOST_FOR_EACH_RARE) * smaller_arm(logs.treated), _ROWS_NEVER_THINNED)
     rows = thin(logs.treated, min(most, _MOST_CELLS // (len(encoder.terms) + _ADDED_TERMS)), random)
     folds = deal_folds(logs.treated, random)
     x, treated = encoder.encode(table.take(rows)), logs.treated[rows]
@@ -186,7 +185,7 @@ def analyse(study: Study, inputs: Inputs) -> Findings:
 
 def _bands(logs: People, effects: np.ndarray, chance: np.ndarray, expected: np.ndarray) -> list[Band]:
     groups = np.array_split(np.argsort(effects, kind="stable"), _BANDS)
-    if any(min(logs.treated[rows].sum(), (1 - logs.treated[rows]).sum()) < 5 for rows in groups):
+    if any(smaller_arm(logs.treated[rows]) < 5 for rows in groups):
         return []
     return [
         Band(
@@ -217,7 +216,7 @@ def _validate(
     encoder, race = fitted.encoder, fitted.race
     table, outcomes = encoder.conformed(experiment), race.blend(race.outcomes)
     # Someone who is in the logs too is scored by the model that did not see them there.
-    in_logs = pc.index_in(experiment.ids, logs.ids).fill_null(-1).to_numpy()
+    in_logs = index_in(experiment.ids, logs.ids)
     folds = np.where(
         in_logs < 0, np.random.default_rng(0).integers(FOLDS, size=len(table)), fitted.folds[in_logs]
     )

@@ -117,6 +117,6 @@ class Blend(Stored, frozen=True):
         ]
         return np.sum(parts, axis=0) + self.offset
 
-    def rescaled(self, factor: float, offset: float = 0) -> Self:
+    def rescaled(self, factor: float, offset: float) -> Self:
         weights = tuple(factor * weights for weights in self.weights)
         return self.model_copy(update={"weights": weights, "offset": factor * self.offset + offset})

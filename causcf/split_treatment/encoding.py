@@ -41,7 +41,7 @@ class Term(Stored, frozen=True):
         return self.covariate + {"level": f" = {self.level}", "missing": " is missing"}.get(self.form, "")
 
 
-def _raw(cells: pa.Array, form: Form, level: str) -> np.ndarray:
+def _raw(cells: pa.Array, form: Form, level: str = "") -> np.ndarray:
     if form == "missing":
         return to_mask(cells.is_null()).astype(np.float32)
     if form != "level":
@@ -132,17 +132,15 @@ def _rescued(cells: pa.Array) -> pa.Array:
     return cells if are_codes else to_numbers(cells)
 
 
-def _measured(name: str, cells: pa.Array, form: Form, level: str = "") -> Term:
-    values = _raw(cells, form, level)
+def _measured(name: str, cells: pa.Array, form: Form) -> Term:
+    values = _raw(cells, form)
     known = values[~np.isnan(values)].astype(np.float64)
     if not len(known):
         return Term(covariate=name, form=form, high=0)
     low, high = known.min(), known.max()
     # Two-valued columns stay two apart, so that a rare one does not become a huge number.
     scale = (high - low) / 2 if ((known == low) | (known == high)).all() else known.std()
-    return Term(
-        covariate=name, form=form, level=level, centre=known.mean(), scale=scale or 1, low=low, high=high
-    )
+    return Term(covariate=name, form=form, centre=known.mean(), scale=scale or 1, low=low, high=high)
 
 
 def _number_terms(number: NumberFeature, cells: pa.Array, is_step: bool) -> list[Term]:

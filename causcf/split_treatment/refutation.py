@@ -15,7 +15,7 @@ from causcf.split_treatment.models.smooth import fit_linear
 from causcf.split_treatment.propensity import fit_propensity
 from causcf.split_treatment.race import Mix, Race, mixed
 from causcf.split_treatment.result import Confounded, Placebo
-from causcf.split_treatment.sample import Sample, information, own_arm, thin, with_share
+from causcf.split_treatment.sample import Sample, information, own_arm, smaller_arm, thin, with_share
 from causcf.split_treatment.study import Refutation
 
 _ROWS = 30_000
@@ -81,7 +81,7 @@ def refute(
     race: Race, propensity_model: str, reference: np.ndarray, settings: Refutation, seed: int
 ) -> Refits:
     full, random = race.sample, np.random.default_rng([seed, 1])
-    smaller = int(min(full.treated.sum(), (1 - full.treated).sum()))
+    smaller = smaller_arm(full.treated)
     most = min(max(2 * smaller, _ROWS), _ROWS_FOR_A_RARE_ARM) if smaller < _RARE * len(full.x) else _ROWS
     sample = full.take(thin(full.treated, most, random))
     sample = dataclasses.replace(

@@ -56,6 +56,11 @@ def own_arm(treated: np.ndarray, by_arm: np.ndarray) -> np.ndarray:
     return np.where(treated, by_arm[:, 1], by_arm[:, 0])
 
 
+def smaller_arm(treated: np.ndarray) -> int:
+    """The number of people in it."""
+    return int(min(treated.sum(), (1 - treated).sum()))
+
+
 def thin(treated: np.ndarray, most: int, random: np.random.Generator) -> np.ndarray:
     """At most `most` rows. The larger arm is thinned first, since the smaller one sets the precision."""
     smaller, larger = sorted((np.flatnonzero(treated == arm) for arm in (0, 1)), key=len)

@@ -4,7 +4,6 @@ import json
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.csv
 
 from causcf.split_treatment.crossfit import Blend, in_parallel
 from causcf.split_treatment.encoding import Encoder

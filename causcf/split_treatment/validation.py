@@ -7,6 +7,7 @@ from scipy import special
 
 from causcf.split_treatment.crossfit import in_parallel
 from causcf.split_treatment.result import Cut, Group, Validation, Verdict
+from causcf.split_treatment.sample import smaller_arm
 from causcf_core.statistics import instrumental
 from causcf_core.statistics.instrumental import Z95
 
@@ -30,7 +31,7 @@ class Trial:
 
     def group(self, rows: np.ndarray) -> Group | None:
         assigned = self.assigned[rows]
-        if min(assigned.sum(), (1 - assigned).sum()) < _LEAST_IN_ARM:
+        if smaller_arm(assigned) < _LEAST_IN_ARM:
             return None
         controls = self.controls[rows, : self._room(assigned)]
         form = instrumental.reduced_form(assigned, self.treated[rows], self.outcome[rows], controls)
