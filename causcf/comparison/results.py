@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 import pydantic
 
+from causcf.comparison.tables import as_frame, as_text, effect_table, ranking_table
 from causcf.evaluation import outputs
 from causcf.evaluation.metrics import Export, TopN
 from causcf.evaluation.rdd_result import Figures
@@ -69,14 +70,10 @@ class Comparison(Figures, frozen=True):
     @property
     def summary(self) -> str:
         """Both tables, as text."""
-        from causcf.comparison.tables import as_text
-
         return as_text(self)
 
     def frames(self) -> tuple["pd.DataFrame", "pd.DataFrame"]:
         """Tables 4 and 5 by model, with `value`, `error`, `low` and `high` under each column."""
-        from causcf.comparison.tables import as_frame, effect_table, ranking_table
-
         return as_frame(effect_table(self)), as_frame(ranking_table(self))
 
 
@@ -89,9 +86,11 @@ def write_comparison(job: Job, comparison: Comparison) -> None:
 
 
 def current_comparison(job: Job) -> Comparison | None:
-    """The last one, unless the records or any of its models have changed since."""
+    """The last one, unless a later causcf wrote it, or the records or any of its models have changed."""
     with contextlib.suppress(OSError, pydantic.ValidationError, InputError):
         comparison = Comparison.model_validate_json(files.read_bytes(_path(job)))
+        if comparison.format_version > FORMAT_VERSION:
+            return None
         compared = [training.export for training in comparison.training]
         latest = [outputs.identify(exports.latest_export(job, export.model)) for export in compared]
         if compared == latest and comparison.records_fingerprint == read_manifest(job.records).fingerprint:

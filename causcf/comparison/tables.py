@@ -5,12 +5,13 @@ import textwrap
 from collections.abc import Callable
 from typing import TYPE_CHECKING, NamedTuple
 
-from causcf.comparison.results import Comparison, RankingRow
 from causcf.evaluation import wording
 from causcf_core.statistics.jackknife import Estimate
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from causcf.comparison.results import Comparison, RankingRow
 
 _LINE = 100
 
@@ -35,7 +36,7 @@ class Table(NamedTuple):
     note: str
 
 
-def effect_table(comparison: Comparison) -> Table:
+def effect_table(comparison: "Comparison") -> Table:
     rows, terms = comparison.effects, comparison.terms
     measures = {"Average effect": "effect"}
     note = f"{terms.why_no_discontinuity} Every row rests on ignorability."
@@ -63,10 +64,10 @@ def effect_table(comparison: Comparison) -> Table:
     )
 
 
-def ranking_table(comparison: Comparison) -> Table:
+def ranking_table(comparison: "Comparison") -> Table:
     rows, terms = comparison.rankings, comparison.terms
 
-    def at(count: int, field: str, row: RankingRow) -> Estimate | None:
+    def at(count: int, field: str, row: "RankingRow") -> Estimate | None:
         return next((getattr(top, field) for top in row.top_n if top.n == count), None)
 
     columns = [
@@ -93,11 +94,11 @@ def ranking_table(comparison: Comparison) -> Table:
     return Table(title, [row.name for row in rows], columns, note)
 
 
-def tables(comparison: Comparison) -> list[Table]:
+def tables(comparison: "Comparison") -> list[Table]:
     return [table for table in (effect_table(comparison), ranking_table(comparison)) if table.names]
 
 
-def as_text(comparison: Comparison) -> str:
+def as_text(comparison: "Comparison") -> str:
     parts = []
     for table in tables(comparison):
         width = max(map(len, table.names))

@@ -7,6 +7,7 @@ import pytest
 
 import causcf
 from causcf import stages
+from causcf.comparison.results import current_comparison, write_comparison
 from causcf_core import exports
 from causcf_core.settings import load_job
 
@@ -54,6 +55,15 @@ def test_a_model_that_fails_is_named_and_the_rest_are_compared(prepared, monkeyp
     assert [row.name for row in comparison.effects] == ["discontinuity", "statistic"]
     assert "causcf-u failed: Training diverged" in comparison.summary
     assert "causcf-u failed" in (job.parent / "out/report.html").read_text()
+
+
+def test_tables_from_a_later_version_stay_out_of_the_report(prepared, monkeypatch):
+    monkeypatch.setattr(stages, "prepare_if_changed", lambda _: None)
+    comparison = causcf.compare(job_file := prepared(), "statistic")
+    job = load_job(job_file)
+    assert current_comparison(job) == comparison
+    write_comparison(job, comparison.model_copy(update={"format_version": 2}))
+    assert current_comparison(job) is None
 
 
 @pytest.mark.parametrize(
