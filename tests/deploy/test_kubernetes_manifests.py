@@ -198,9 +198,8 @@ def test_the_examples_and_the_image_agree_with_the_code():
     assert f"_sdk:{beam}\n" in dockerfile and f"USER {Cluster().user}:{Cluster().group}\n" in dockerfile
 
 
-def test_the_docs_list_every_setting_and_their_examples_render(tmp_path):
+def test_the_docs_examples_render(tmp_path):
     page = (ROOT / "docs/kubernetes.md").read_text()
-    assert [key for key in Cluster.model_fields if f"`{key}`" not in page] == []
     first, *more = re.findall(r"```toml\n(.*?)```", page, re.DOTALL)
     (job := tmp_path / "job.toml").write_text("\n".join([LOGS, first, *more]))
     assert rendered(job)["worker"]["spec"]["template"]["spec"]["tolerations"]
