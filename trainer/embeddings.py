@@ -9,12 +9,13 @@ import tf_keras as keras
 from trainer.encoding import PADDING_ROW, Encoded, Encoder
 
 EMBEDDING_WIDTH = 8
+_SMALL_TABLE = 8192  # weights; sending them all costs less than finding the rows in use
 
 Seeds = Iterator[int]  # one for each initialiser, so that no global seed is touched
 
 
 class Table(keras.layers.Layer):
-    """An embedding table. Each distinct row travels from its server once, and only those rows are updated.
+    """An embedding table. Of a large one, only the distinct rows in use travel from the servers and back.
 
     Rows are stored divided by `pace`, so Adagrad moves them that many times faster than the dense layers,
     whose many weights all push the same outputs.
@@ -26,10 +27,21 @@ class Table(keras.layers.Layer):
         self.table = tf.Variable(start / np.float32(pace), name="table")
 
     def call(self, rows: tf.Tensor, bags: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
-        """[count, width]: for each bag, the mean of the rows in it. `bags` is sorted."""
+        """[count, width]: for each bag, the mean of the rows in it."""
+        found, place = self._fetch(rows)
+        # As a sparse product, this and its gradient are twice as fast as `segment_mean`.
+        shares = tf.gather(1 / tf.raw_ops.Bincount(arr=bags, size=count, weights=tf.zeros(0)), bags)
+        shape = tf.cast(tf.stack([count, tf.shape(found)[0]]), tf.int64)
+        return tf.raw_ops.SparseTensorDenseMatMul(
+            a_indices=tf.stack([bags, place], axis=1), a_values=shares, a_shape=shape, b=found
+        )
+
+    def _fetch(self, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Some of the table, and the place of each of `rows` in that."""
+        if self.table.shape.num_elements() <= _SMALL_TABLE:
+            return self.pace * tf.convert_to_tensor(self.table), rows
         distinct, place = tf.unique(rows)
-        found = self.pace * tf.nn.embedding_lookup(self.table, distinct)
-        return tf.sparse.segment_mean(found, place, bags, num_segments=count)
+        return self.pace * tf.nn.embedding_lookup(self.table, distinct), place
 
 
 class IdEmbedding(Table):
@@ -39,7 +51,7 @@ class IdEmbedding(Table):
         super().__init__(np.zeros((encoder.ids.size, width), np.float32), pace)
 
     def of(self, encoded: Encoded) -> tf.Tensor:
-        return self(encoded.id, tf.range(tf.size(encoded.id)), tf.size(encoded.id))
+        return tf.gather(*self._fetch(encoded.id))
 
 
 class FeatureEmbedding(Table):

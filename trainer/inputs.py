@@ -75,9 +75,11 @@ class ItemTable:
         self._widths = [part.shape[1] for part in parts]
         self._table = tf.Variable(tf.concat(parts, axis=1), trainable=False, name="item_table")
 
-    def look_up(self, rows: tf.Tensor) -> tuple[Encoded, tf.Tensor]:
-        """The items, and how many training pairs each has."""
-        found = tf.nn.embedding_lookup(self._table, rows)
+    def fetch(self, rows: tf.Tensor) -> tf.Tensor:
+        return tf.nn.embedding_lookup(self._table, rows)
+
+    def unpack(self, found: tf.Tensor) -> tuple[Encoded, tf.Tensor]:
+        """From fetched rows: the items, and how many training pairs each has."""
         pairs, numbers, ids, feature_rows, *lists = tf.split(found, self._widths, axis=1)
         encoded = Encoded(ids[:, 0], tf.bitcast(numbers, tf.float32), feature_rows, tuple(lists))
         return encoded, tf.bitcast(pairs[:, 0], tf.float32)
@@ -144,6 +146,9 @@ class Reader:
         fields = {name: unpack(name, (shards.PAIR_FIELDS | shards.SESSION_FIELDS)[name]) for name in names}
         lengths = tf.strings.length(parsed["treatment"])  # one byte a pair
         fields["session"] = tf.repeat(tf.range(count), lengths)
+        # A shard's items come from the servers once, rather than with every batch.
+        rows, fields["item_row"], _ = _distinct(fields["item_row"])
+        fields["items"] = self._items.fetch(rows)
         return self._data.user_encoder.encode(raw), fields, tf.concat([[0], tf.cumsum(lengths)], axis=0)
 
     def _slice(
@@ -155,8 +160,8 @@ class Reader:
         end: tf.Tensor,
     ) -> Batch:
         sessions, pairs = slice(start, end), slice(offsets[start], offsets[end])
-        rows, item_of_pair, counts = tf.unique_with_counts(fields["item_row"][pairs])
-        items, training_pairs = self._items.look_up(rows)
+        rows, item_of_pair, counts = _distinct(fields["item_row"][pairs])
+        items, training_pairs = self._items.unpack(tf.gather(fields["items"], rows))
         return Batch(
             users=tf.nest.map_structure(lambda values: values[sessions], users),
             items=items,
@@ -167,3 +172,10 @@ class Reader:
             leave_position=fields["leave_position"][sessions] if "position" in fields else None,
             **{name: fields[name][pairs] if name in fields else None for name in _PAIR_COLUMNS[2:]},
         )
+
+
+def _distinct(rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """As `tf.unique_with_counts`, in rising order. Counting is several times faster than its hashing."""
+    counts = tf.raw_ops.Bincount(arr=rows, size=tf.reduce_max(rows) + 1, weights=tf.zeros(0, tf.int32))
+    used = tf.cast(tf.where(counts > 0)[:, 0], tf.int32)
+    return used, tf.gather(tf.cumsum(tf.minimum(counts, 1), exclusive=True), rows), tf.gather(counts, used)

@@ -6,6 +6,7 @@ import tensorflow as tf
 
 # A matrix product makes this many inner products in the time that copying out one pair's vectors takes.
 _GRID_ADVANTAGE = 64
+_WIDE = 32  # from this width on, TensorFlow multiplies a list of cells ten times slower than compressed rows
 
 
 class Pairing(Protocol):
@@ -81,8 +82,11 @@ class IndexedForTraining(Indexed):
         def products(users: tf.Tensor, items: tf.Tensor) -> tuple[tf.Tensor, Any]:
             def gradients(upstream: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
                 cells, shape = self._within_grid(users, items)
-                grid, multiply = tf.SparseTensor(cells, upstream, shape), tf.sparse.sparse_dense_matmul
-                return multiply(grid, items), multiply(grid, users, adjoint_a=True)
+                sides = tf.SparseTensor(cells, upstream, shape), users, items
+                if users.shape[1] < _WIDE:
+                    return _by_cells(*sides)
+                in_order = tf.reduce_all(self.user_row[1:] >= self.user_row[:-1])
+                return tf.cond(in_order, lambda: _by_rows(*sides), lambda: _by_cells(*sides))
 
             return Indexed.dot(self, users, items), gradients
 
@@ -99,3 +103,19 @@ class IndexedForTraining(Indexed):
             return tf.gather(values, rows), gradient
 
         return gather(values)
+
+
+def _by_cells(grid: tf.SparseTensor, users: tf.Tensor, items: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """The grid times the items, and its transpose times the users."""
+    multiply = tf.sparse.sparse_dense_matmul
+    return multiply(grid, items), multiply(grid, users, adjoint_a=True)
+
+
+def _by_rows(grid: tf.SparseTensor, users: tf.Tensor, items: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """The same for cells that are in order of their rows."""
+    ops = tf.raw_ops
+    rows = ops.SparseTensorToCSRSparseMatrix(
+        indices=grid.indices, values=grid.values, dense_shape=grid.dense_shape
+    )
+    columns = ops.SparseMatrixTranspose(input=rows, type=grid.dtype)
+    return ops.SparseMatrixMatMul(a=rows, b=items), ops.SparseMatrixMatMul(a=columns, b=users)

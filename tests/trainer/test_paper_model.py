@@ -62,7 +62,8 @@ def test_a_batched_step_has_the_loss_and_gradients_of_equations_5_and_8(trained,
 
 
 @pytest.mark.parametrize("name", ["causcf", "causcf-paper"])
-def test_every_embedding_table_gets_a_sparse_gradient(trained, name):
+def test_every_large_embedding_table_gets_a_sparse_gradient(trained, name, monkeypatch):
+    monkeypatch.setattr("trainer.embeddings._SMALL_TABLE", 0)
     data = Data(load_job(trained).records)
     model = build_model(data, Train(model=name))
     batch = Reader(data).whole(data.path(data.validation[0]), tf.constant([0, 0], tf.int64))
@@ -73,11 +74,13 @@ def test_every_embedding_table_gets_a_sparse_gradient(trained, name):
     assert all(isinstance(gradient, tf.IndexedSlices) for gradient in tape.gradient(loss, tables))
 
 
-@pytest.mark.parametrize("pairs", [3, 500])  # either side of the switch to a matrix product
-def test_all_pairings_agree_in_values_and_gradients(pairs):
+@pytest.mark.parametrize("pairs", [0, 3, 500])  # either side of the switch to a matrix product
+@pytest.mark.parametrize("width, in_order", [(4, False), (32, False), (32, True)])
+def test_all_pairings_agree_in_values_and_gradients(pairs, width, in_order):
     random = np.random.default_rng(pairs)
-    users, items = (tf.constant(random.normal(size=(count, 4)), tf.float32) for count in (20, 30))
+    users, items = (tf.constant(random.normal(0, 0.5, (count, width)), tf.float32) for count in (20, 30))
     user, item = (random.integers(count, size=pairs, dtype=np.int32) for count in (20, 30))
+    user = np.sort(user) if in_order else user
 
     def formula(pairing, users, items):
         return tf.sin(pairing.dot(users, items) + pairing.user(users[:, 0]) * pairing.item(items[:, 1]))
