@@ -25,17 +25,25 @@ def open_job(job: JobFile, model: str | None = None) -> Job:
     return settings
 
 
+def run_privately(
+    verb: str, job: JobFile, options: Sequence[str], beam_flags: Sequence[str], output: str
+) -> None:
+    """Runs a command whose Beam workers listen on every interface, where nothing else can reach them."""
+    from deploy import namespace
+
+    namespace.require("Omit --direct_running_mode", output)
+    command = namespace.python("causcf", verb, os.fspath(job), *options, "--open-ports", "--", *beam_flags)
+    raise_for_code(namespace.run(command), f"`{verb}` failed; see above.")
+
+
 def prepare(job: JobFile, beam_flags: Sequence[str] = (), open_ports: bool = False) -> Manifest:
     """Joins the logs into TFRecords with Apache Beam, and returns their manifest."""
-    from deploy import namespace
+    settings = open_job(job)
     from pipelines.prepare import prepare
     from pipelines.runner import opens_ports
 
-    settings = open_job(job)
     if opens_ports(beam_flags) and not open_ports:
-        namespace.require("Omit --direct_running_mode", settings.output)
-        command = namespace.python("causcf", "prepare", os.fspath(job), "--open-ports", "--", *beam_flags)
-        raise_for_code(namespace.run(command), "`prepare` failed; see above.")
+        run_privately("prepare", job, [], beam_flags, settings.output)
         return read_manifest(settings.records)
 
     progress.say("Joining the logs.")

@@ -17,6 +17,10 @@ def is_local(path: str) -> bool:
     return "://" not in path
 
 
+def absolute(path: str) -> str:
+    return os.path.abspath(path) if is_local(path) else path
+
+
 def locate(path: str) -> tuple[fs.FileSystem, str]:
     """The file system that holds `path`, and the path within it."""
     if is_local(path):

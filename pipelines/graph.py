@@ -17,7 +17,7 @@ from pipelines.labels import label_sessions
 from pipelines.plan import ReadTask
 from pipelines.reading import read_logs
 from pipelines.sessions import assemble_sessions
-from pipelines.spill import Slice, portion_slices, scatter_again
+from pipelines.spill import Buckets, Slice, portion_slices, scatter_again
 from pipelines.tally import Tally
 from pipelines.writing import fix_layout, write_result, write_shards
 
@@ -40,27 +40,27 @@ def join_logs(pipeline: beam.Pipeline, tasks: Sequence[ReadTask], context: Conte
     read = run(read_logs, planned | "Spread tasks" >> beam.GroupByKey())
     catalog = judge(build_catalog, read)
 
-    assembled = run(assemble_sessions, _group("session", read.by_session, context), catalog)
+    assembled = run(assemble_sessions, group_slices("session", read.by_session, context.buckets), catalog)
     days = judge(choose_test_days, assembled, catalog)
 
     by_user = (read.onward, assembled.onward) | beam.Flatten()
-    labelled = run(label_sessions, _group("user", by_user, context), catalog, days)
+    labelled = run(label_sessions, group_slices("user", by_user, context.buckets), catalog, days)
     layout = judge(fix_layout, labelled, catalog, days)
 
     written = run(write_shards, labelled.onward | "Spread buckets" >> beam.GroupByKey(), layout)
     judge(write_result, written, layout)
 
 
-def _group(name: str, slices: beam.PCollection, context: Context) -> beam.PCollection:
+def group_slices(name: str, slices: beam.PCollection, buckets: Buckets) -> beam.PCollection:
     """From the output of `Buckets.scatter` to each bucket's number with its slices."""
-    for stride in context.buckets.strides[1:]:
+    for stride in buckets.strides[1:]:
         label = f"by {name}, stride {stride}"
         slices = (
             slices
             | f"Group {label}" >> beam.GroupByKey()
             | f"Portion {label}" >> beam.FlatMapTuple(portion_slices)
             | f"Spread {label}" >> beam.Reshuffle()
-            | f"Scatter {label}" >> beam.FlatMap(scatter_again, context.buckets, stride)
+            | f"Scatter {label}" >> beam.FlatMap(scatter_again, buckets, stride)
         )
     return slices | f"Group by {name}" >> beam.GroupByKey()
 

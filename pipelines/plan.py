@@ -129,15 +129,23 @@ def count_buckets(logs: Logs, sources: dict[TableName, Source], workers: int) ->
     return math.ceil(cells / _BUCKET_CELLS / workers) * workers
 
 
+def group_pieces(source: Source, task_cells: int) -> list[tuple[Piece, ...]]:
+    """Small files share a task."""
+    groups: dict[int, list[Piece]] = {}
+    number = cells = 0
+    for piece in source.pieces:
+        if cells and cells + _cells(piece) > task_cells:
+            number, cells = number + 1, 0
+        groups.setdefault(number, []).append(piece)
+        cells += _cells(piece)
+    return [tuple(pieces) for pieces in groups.values()]
+
+
 def plan_reading(sources: dict[TableName, Source], task_cells: int) -> list[ReadTask]:
-    """Small files share a task. The largest tasks come first, since workers take them in turn."""
-    groups: dict[tuple[TableName, int], list[Piece]] = {}
-    for table, source in sources.items():
-        number = cells = 0
-        for piece in source.pieces:
-            if cells and cells + _cells(piece) > task_cells:
-                number, cells = number + 1, 0
-            groups.setdefault((table, number), []).append(piece)
-            cells += _cells(piece)
-    tasks = [ReadTask(table, f"{number:05}", tuple(pieces)) for (table, number), pieces in groups.items()]
+    """The largest tasks come first, since workers take them in turn."""
+    tasks = [
+        ReadTask(table, f"{number:05}", pieces)
+        for table, source in sources.items()
+        for number, pieces in enumerate(group_pieces(source, task_cells))
+    ]
     return sorted(tasks, key=lambda task: -sum(map(_cells, task.pieces)))

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from causcf_core import files
-from causcf_core.errors import InputError, RunError
+from causcf_core.errors import InputError
 from causcf_core.progress import say
 from causcf_core.records.manifest import Manifest
 from causcf_core.settings import Job
@@ -28,7 +28,7 @@ def prepare(job: Job, beam_flags: Sequence[str] = (), sizes: Sizes | None = None
     from pipelines.spill import Buckets
     from pipelines.writing import RESULT, Result
 
-    workspace = Workspace(job.output, job.records)
+    workspace = Workspace.under(job.output, job.records)
     context = Context(
         logs=job.logs,
         sizes=sizes,
@@ -48,16 +48,10 @@ def prepare(job: Job, beam_flags: Sequence[str] = (), sizes: Sizes | None = None
     workspace.begin()
     try:
         try:
-            state = pipeline.run().wait_until_finish()
-        except Exception:
-            if message := workspace.bad_input():
-                workspace.stop_tasks()
-                workspace.publish_rejected()
-                raise InputError(message) from None
-            workspace.check_running()
+            workspace.execute(pipeline, workspace.scratch(RESULT))
+        except InputError:
+            workspace.publish_rejected()
             raise
-        if not files.exists(workspace.scratch(RESULT)):
-            raise RunError(f"The Beam job ended in the state {state} with no result. See the runner's log.")
         result = Result.model_validate_json(files.read_bytes(workspace.scratch(RESULT)))
         workspace.publish(result.manifest)
     finally:

@@ -24,7 +24,9 @@ def read_logs(
     _: int, tasks: list[ReadTask], tally: Tally, context: Context
 ) -> Iterator[tuple[int, spill.Slice]]:
     (task,) = tasks
-    for number, rows in enumerate(_usable_rows(task, context, tally)):
+    for number, rows in enumerate(
+        spill.coalesce(_usable_rows(task, context, tally), context.sizes.task_cells)
+    ):
         name = f"{task.name}-{number}"
         if task.table == "items":
             tally.gather(
@@ -40,22 +42,13 @@ def read_logs(
 
 
 def _usable_rows(task: ReadTask, context: Context, tally: Tally) -> Iterator[pa.Table]:
-    """The task's rows in tables of a bounded size, however small or large its files are."""
-    held: list[pa.Table] = []
-    cells = 0
     batches = (batch for piece in task.pieces for batch in piece.read())
     for number, batch in enumerate(batches):
         tally.sums["rows", task.table] += len(batch.rows)
         if batch.rejected is not None:
             tally.sums["rows", task.table] += len(batch.rejected)
             context.reject(task.table, f"{task.name}-{number:04}", batch.rejected, tally)
-        held.append(batch.rows)
-        cells += len(batch.rows) * batch.rows.num_columns
-        if cells >= context.sizes.task_cells:
-            yield pa.concat_tables(held).combine_chunks()
-            held, cells = [], 0
-    if cells:
-        yield pa.concat_tables(held).combine_chunks()
+        yield batch.rows
 
 
 def _read_slots(rows: pa.Table, task: str, context: Context, tally: Tally) -> pa.Table:

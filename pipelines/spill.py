@@ -10,7 +10,7 @@ import pyarrow as pa
 from causcf_core import files
 from causcf_core.tables.source import decode_ids
 from pipelines.arrays import hash_ids, to_offsets
-from pipelines.workspace import Workspace
+from pipelines.scratch import Scratch
 
 _RESCATTER_BYTES = 2**27
 
@@ -41,6 +41,20 @@ def load(path: str) -> pa.Table:
         return pa.ipc.open_file(source).read_all()
 
 
+def coalesce(tables: Iterable[pa.Table], task_cells: int) -> Iterator[pa.Table]:
+    """The same rows in tables of a bounded size, however small the given ones are."""
+    held: list[pa.Table] = []
+    cells = 0
+    for rows in tables:
+        held.append(rows)
+        cells += len(rows) * rows.num_columns
+        if cells >= task_cells:
+            yield pa.concat_tables(held).combine_chunks()
+            held, cells = [], 0
+    if cells:
+        yield pa.concat_tables(held).combine_chunks()
+
+
 def gather(slices: Iterable[Slice], table: str) -> pa.Table | None:
     """The rows that `slices` hold of one table, in an order that a retry repeats."""
     batches = []
@@ -54,7 +68,7 @@ def gather(slices: Iterable[Slice], table: str) -> pa.Table | None:
 class Buckets:
     """No task splits its rows more than `fan_out` ways. More buckets than that take further passes."""
 
-    workspace: Workspace
+    workspace: Scratch
     count: int
     fan_out: int
 

@@ -6,13 +6,13 @@ import numpy as np
 import pyarrow as pa
 import tensorflow as tf
 
-from causcf_core.errors import InputError
 from causcf_core.exports import read_card
 from trainer.columns import argument_name, table_columns
 
 _ROWS_AT_ONCE = 8192
 _PAIRS_AT_ONCE = 65_536  # keeps each intermediate in the processor's cache
-_GRID_AT_ONCE = 262_144
+_GRID_AT_ONCE = 2**24
+_USERS_AT_ONCE = 256
 
 
 class Effects(NamedTuple):
@@ -23,18 +23,33 @@ class Effects(NamedTuple):
     y_treated: np.ndarray | None = None
     ite_by_level: np.ndarray | None = None  # with more than two levels: a last axis for them, zero first
 
+    @property
+    def ranked_by(self) -> np.ndarray:
+        return self.ite
+
 
 class Scores(NamedTuple):
     """All that a model says if it yields no effect."""
 
     score: np.ndarray
 
+    @property
+    def ranked_by(self) -> np.ndarray:
+        return self.score
+
 
 class Scorer:
     def __init__(self, export: str) -> None:
         self.card = read_card(export)
         self._named = Effects if self.card.yields_effect else Scores
-        self._loaded = tf.saved_model.load(export)
+        self._loaded = loaded = tf.saved_model.load(export)
+
+        # XLA fuses a formula's many steps over the grid into one pass. It compiles once for each shape.
+        @tf.function(jit_compile=True, autograph=False)
+        def choose(users: tf.Tensor, items: tf.Tensor, count: int) -> tf.Tensor:
+            return loaded.signatures["top"](users=users, items=items, count=tf.constant(count))["item_row"]
+
+        self._choose = choose
 
     def known_items(self) -> pa.Array:
         return pa.array(self._call("catalogue")["item_id"], pa.string())
@@ -48,23 +63,6 @@ class Scorer:
         outputs = self._tower("item_vectors", "item_id", item_id, features)
         supported = outputs.get("supported_by_level", outputs["supported"][:, None])
         return outputs["vectors"], supported & (self.card.caveat is None)
-
-    def effects(
-        self, users: np.ndarray, items: np.ndarray, user_row: np.ndarray, item_row: np.ndarray
-    ) -> Effects:
-        results = self.results(users, items, user_row, item_row)
-        if not isinstance(results, Effects):
-            raise InputError(
-                f"{self.card.model} yields a score to rank by, and no effect. Choose another --model."
-            )
-        return results
-
-    def scores(
-        self, users: np.ndarray, items: np.ndarray, user_row: np.ndarray, item_row: np.ndarray
-    ) -> np.ndarray:
-        """What the model ranks by: its effect, or else its score."""
-        results = self.results(users, items, user_row, item_row)
-        return results.ite if isinstance(results, Effects) else results.score
 
     def results(
         self, users: np.ndarray, items: np.ndarray, user_row: np.ndarray, item_row: np.ndarray
@@ -83,10 +81,16 @@ class Scorer:
 
     def top(self, users: np.ndarray, items: np.ndarray, count: int) -> tuple[np.ndarray, Effects | Scores]:
         """The rows of each user's best items, and their results, all [users, count]. Exact."""
-        shared = {"items": tf.constant(items), "count": tf.constant(min(count, len(items)))}
-        parts = _slices(len(users), max(1, _GRID_AT_ONCE // len(items)))
-        best = _concatenate([self._call("top", users=users[part], **shared) for part in parts])
-        return best.pop("item_row"), self._named(**best)
+        count, size = min(count, len(items)), min(max(_GRID_AT_ONCE // len(items), 1), _USERS_AT_ONCE)
+        shared, padded = tf.constant(items), np.pad(users, [(0, -len(users) % size), (0, 0)])
+        parts = [self._choose(padded[part], shared, count) for part in _slices(len(users), size)]
+        best = np.sort(np.concatenate(parts)[: len(users)], axis=1)
+        # The compiler rounds differently, so the numbers and their order come from the graph that is served.
+        results = self.results(users, items, np.repeat(np.arange(len(users)), count), best.ravel())
+        order = np.argsort(-results.ranked_by.reshape(best.shape), axis=1, kind="stable")
+        order += count * np.arange(len(users))[:, None]
+        in_order = {name: values[order] for name, values in results._asdict().items() if values is not None}
+        return best.ravel()[order], self._named(**in_order)
 
     def _tower(self, signature: str, key: str, ids: pa.Array, features: pa.Table) -> dict[str, np.ndarray]:
         table = pa.table([ids, *features.columns], names=[key, *features.column_names])

@@ -8,6 +8,9 @@ import causcf
 from causcf.cli.options import Job, Model, OpenPorts, Restart, Servers, Workers
 
 commands = typer.Typer()
+beam_command = commands.command(
+    context_settings={"allow_extra_args": True}, options_metavar="[OPTIONS] [-- BEAM_FLAGS]"
+)
 
 
 @commands.command()
@@ -22,7 +25,7 @@ def run(
     print(causcf.run(job, workers, ps, restart, open_ports).summary)
 
 
-@commands.command(context_settings={"allow_extra_args": True}, options_metavar="[OPTIONS] [-- BEAM_FLAGS]")
+@beam_command
 def prepare(job: Job, context: typer.Context, open_ports: OpenPorts = False) -> None:
     """Join the logs into TFRecords. Flags after -- go to Apache Beam."""
     causcf.prepare(job, context.args, open_ports)
@@ -73,9 +76,10 @@ def compare(
         raise causcf.RunError(f"{', '.join(comparison.failures)} could not be trained; see above.")
 
 
-@commands.command()
+@beam_command
 def score(
     job: Job,
+    context: typer.Context,
     out: Annotated[str, typer.Option(help="The .parquet or .csv file to write.")],
     pairs: Annotated[str | None, typer.Option(help="A table of user_id and item_id to score.")] = None,
     top: Annotated[int | None, typer.Option(help="Give each user's best N items by effect.")] = None,
@@ -83,6 +87,12 @@ def score(
         str | None, typer.Option(help="With --top: a table of item_id, or of user_id and item_id.")
     ] = None,
     model: Model = None,
+    beam: Annotated[
+        bool, typer.Option("--beam", help="With --top: run on Apache Beam, and make --out a folder.")
+    ] = False,
+    open_ports: OpenPorts = False,
 ) -> None:
     """Write the effects of given pairs, or each user's top N."""
-    causcf.score(job, pairs, top, candidates, model, out)
+    if context.args and not beam:
+        raise causcf.InputError(f"Unexpected argument {context.args[0]!r}. Flags for Beam need --beam.")
+    causcf.score(job, pairs, top, candidates, model, out, context.args if beam else None, open_ports)

@@ -81,11 +81,10 @@ def load_predictor(export: str, items: Items) -> Predictor:
 
     def predict(sessions: Sessions) -> Predictions:
         users = user_vectors(sessions)
-        pairs = users, item_vectors, sessions.session_of_pair, sessions.item_row
+        results = scorer.results(users, item_vectors, sessions.session_of_pair, sessions.item_row)
         if not scorer.card.yields_effect:  # its score stands in for one, to be ranked by
             nothing = np.zeros(len(sessions.item_row), np.float32)
-            return Predictions(nothing, nothing, nothing, scorer.scores(*pairs))
-        effects = scorer.effects(*pairs)
-        return Predictions(*(getattr(effects, name) for name in Predictions._fields))
+            return Predictions(nothing, nothing, nothing, results.ranked_by)
+        return Predictions(*(getattr(results, name) for name in Predictions._fields))
 
     return Predictor(predict, user_vectors, scorer.card.caveat)

@@ -1,82 +1,106 @@
 """Scores pairs, or ranks items, a batch at a time."""
 
+import threading
 from collections.abc import Iterator
-from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from causcf.scoring.directory import read_catalogue, read_users
+from causcf.scoring.directory import Directory, Found
+from causcf.scoring.origins import Origin, read_catalogue
 from causcf_core import exports, files, progress
-from causcf_core.records.manifest import Features, manifest_path, read_manifest
-from causcf_core.records.shards import read_shard
+from causcf_core.records.manifest import Shard, manifest_path, read_manifest
 from causcf_core.settings import Job
+from causcf_core.threads import map_ahead
 
 if TYPE_CHECKING:
     from trainer.scoring import Effects, Scorer, Scores
 
-_ROWS_PER_BATCH = 1_000_000
-_USERS_PER_BATCH = 50_000
+_ROWS_PER_BATCH = 2**18
+_USERS_PER_BATCH = 2**13
+_loading = threading.Lock()
+
+
+class Shelf(NamedTuple):
+    """The items that every user chooses from, sorted by id."""
+
+    ids: pa.Array
+    vectors: np.ndarray
+    supported: np.ndarray
 
 
 class JobScorer:
-    """The latest export of the job's model, with the job's users and items."""
+    """The latest export of the job's model, with the job's items. Beam sends it to workers unloaded."""
 
     def __init__(self, job: Job) -> None:
-        self._job = job
+        self._records = job.records
         self._export = exports.latest_export(job, job.train.model)
         self._card = card = exports.read_card(self._export)
         if card.caveat:
             progress.say(f"Warning: {card.caveat}")
-        self._users, self._items = read_users(job, card), read_catalogue(job, card)
+        self.users, self._items = Origin.open(job, "user", card.user_features), read_catalogue(job, card)
+        self._loaded: Scorer | None = None
 
-    @cached_property
+    @property
     def _scorer(self) -> "Scorer":
         from trainer.scoring import Scorer
 
-        return Scorer(self._export)
+        with _loading:
+            self._loaded = self._loaded or Scorer(self._export)
+        return self._loaded
 
-    def pairs(self, pairs: pa.Table) -> pa.Table:
+    def pairs(self, directory: Directory, pairs: pa.Table) -> pa.Table:
         """In the order given. With a `timestamp` column, features are those in force at that time."""
         user_id, item_id = pairs["user_id"].combine_chunks(), pairs["item_id"].combine_chunks()
         times = pairs["timestamp"].to_numpy() if "timestamp" in pairs.column_names else None
-        users, items = self._users.find(user_id, times), self._items.find(item_id, times)
+        users, items = directory.find(user_id, times), self._items.find(item_id, times)
         user_vectors = self._scorer.user_vectors(users.ids, users.features)
         item_vectors, supported = self._scorer.item_vectors(items.ids, items.features)
         results = self._scorer.results(user_vectors, item_vectors, users.row, items.row)
         return self._table(user_id, item_id, results, supported[items.row])
 
-    def top_of_shared(self, count: int, item_id: pa.Array | None) -> Iterator[pa.Table]:
-        """Every user's best among these items, or among all known items."""
+    def shelf(self, item_id: pa.Array | None) -> Shelf:
+        """These items, or all known ones."""
         if item_id is None:
             item_id = pa.concat_arrays([self._items.ids, self._scorer.known_items()])
-        item_id = _sorted_distinct(item_id)
-        items = self._items.find(item_id)
-        item_vectors, supported = (
-            part[items.row] for part in self._scorer.item_vectors(items.ids, items.features)
-        )
-        count = min(count, len(item_id))
-        everyone, size = self._known_users(), min(max(1, _ROWS_PER_BATCH // count), _USERS_PER_BATCH)
-        for start in range(0, len(everyone), size):
-            users = self._users.find(everyone[start : start + size])
-            user_vectors = self._scorer.user_vectors(users.ids, users.features)
-            best, results = self._scorer.top(user_vectors, item_vectors, count)
-            user_row, rank = np.divmod(np.arange(best.size), count)
-            table = self._table(
-                users.ids.take(user_row), item_id.take(best.ravel()), results, supported[best.ravel()]
-            )
-            yield table.append_column("rank", pa.array(rank + 1))
+        items = self._items.find(item_id := pc.unique(item_id).sort())
+        vectors, supported = self._scorer.item_vectors(items.ids, items.features)
+        return Shelf(item_id, vectors[items.row], supported[items.row])
 
-    def top_of_own(self, count: int, candidates: pa.Table) -> pa.Table:
+    def top_of_shared(
+        self, directory: Directory, visitors: list[pa.Array], shelf: Shelf, count: int
+    ) -> Iterator[pa.Table]:
+        """The best of the shelf for the directory's users, and for the visitors that it lacks."""
+        everyone = pc.unique(pa.concat_arrays([directory.ids, *visitors])).sort()
+        count = min(count, len(shelf.ids))
+        size = min(max(1, _ROWS_PER_BATCH // count), _USERS_PER_BATCH)
+
+        def rank(users: Found) -> pa.Table:
+            user_vectors = self._scorer.user_vectors(users.ids, users.features)
+            best, results = self._scorer.top(user_vectors, shelf.vectors, count)
+            user_row, place = np.divmod(np.arange(best.size), count)
+            ids = users.ids.take(user_row), shelf.ids.take(best.ravel())
+            table = self._table(*ids, results, shelf.supported[best.ravel()])
+            return table.append_column("rank", pa.array(place + 1))
+
+        return map_ahead(rank, directory.find_in_batches(everyone, size))
+
+    def top_of_own(self, directory: Directory, candidates: pa.Table, count: int) -> pa.Table:
         """Each listed user's best among the items listed for that user."""
-        scored = self.pairs(candidates.group_by(["user_id", "item_id"]).aggregate([]))
+        scored = self.pairs(directory, candidates.group_by(["user_id", "item_id"]).aggregate([]))
         key = "ite" if self._card.yields_effect else "score"
         scored = scored.sort_by([("user_id", "ascending"), (key, "descending"), ("item_id", "ascending")])
         user = pc.dictionary_encode(scored["user_id"].combine_chunks()).indices.to_numpy()
         rank = np.arange(len(user)) - np.searchsorted(user, user) + 1
         return scored.append_column("rank", pa.array(rank)).filter(rank <= count)
+
+    def shards(self) -> dict[str, Shard]:
+        """By path. They name the users who are in the logs alone. With a users table they may be gone."""
+        if self.users.source and not files.exists(manifest_path(self._records)):
+            return {}
+        return {files.join(self._records, shard.path): shard for shard in read_manifest(self._records).shards}
 
     def _table(
         self, user_id: pa.Array, item_id: pa.Array, results: "Effects | Scores", supported: np.ndarray
@@ -91,15 +115,3 @@ class JobScorer:
         if supported.shape[1] > 1:
             flat |= {f"supported_{name}": supported[:, at] for at, name in enumerate(self._card.levels[1:])}
         return pa.table({"user_id": user_id, "item_id": item_id, **flat})
-
-    def _known_users(self) -> pa.Array:
-        """Those of the users table, and those who appear only in the logs."""
-        known, records = [self._users.ids], self._job.records
-        if not len(self._users.ids) or files.exists(manifest_path(records)):
-            for shard in read_manifest(records).shards:
-                known.append(pc.unique(read_shard(files.join(records, shard.path), Features()).user_id))
-        return _sorted_distinct(pa.concat_arrays(known))
-
-
-def _sorted_distinct(ids: pa.Array) -> pa.Array:
-    return pc.unique(ids).sort()

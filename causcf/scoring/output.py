@@ -15,10 +15,14 @@ from causcf_core.errors import InputError
 _FORMULA = r"(?s)^([=\t\r]|[-+@].*[^\w.-])"
 
 
-def write_scores(path: str, batches: Iterator[pa.Table]) -> None:
-    is_csv = path.lower().endswith(".csv")
-    if not is_csv and not path.lower().endswith(".parquet"):
+def suffix_of(path: str) -> str:
+    if not path.lower().endswith((".csv", ".parquet")):
         raise InputError(f"{path}: the output's name must end in .parquet or .csv.")
+    return path.lower().rpartition(".")[2]
+
+
+def write_scores(path: str, batches: Iterator[pa.Table]) -> None:
+    is_csv = suffix_of(path) == "csv"
     first = next(batches)
     try:
         with files.open_atomic(path) as stream, _open_writer(stream, first.schema, is_csv) as writer:

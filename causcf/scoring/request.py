@@ -1,17 +1,20 @@
 """Checks what `score` is asked for, and answers it."""
 
 import contextlib
+import itertools
 import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, TypeAlias
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from causcf.scoring.effects import JobScorer
 from causcf_core import files
 from causcf_core.errors import InputError
+from causcf_core.records.shards import read_user_ids
 from causcf_core.settings import Job
-from causcf_core.tables import Column, Source, Spelling, open_table
+from causcf_core.tables import Column, Source, Spelling, from_frame, open_table
 from causcf_core.tables.logs import given_tables
 from causcf_core.tables.paths import find_files
 from causcf_core.tables.source import empty_table
@@ -27,29 +30,36 @@ _COLUMNS = {
 }
 
 
-def answer(job: Job, pairs: "Rows | None", top: int | None, candidates: "Rows | None") -> Iterator[pa.Table]:
+def check(pairs: "Rows | None", top: int | None, candidates: "Rows | None") -> None:
     if (pairs is None) == (top is None):
         raise InputError("Give either --pairs FILE or --top N.")
-    if top is None:
-        if candidates is not None:
-            raise InputError("--candidates goes with --top, not with --pairs.")
-        source = _open(job, pairs, "pairs")
-        batches = source.batches()
-        if (first := next(batches, None)) is None:
-            raise empty_table(source.location, "pairs")
-        scorer = JobScorer(job)
-        yield scorer.pairs(first)
-        yield from map(scorer.pairs, batches)
-        return
-
-    if top < 1:
+    if top is None and candidates is not None:
+        raise InputError("--candidates goes with --top, not with --pairs.")
+    if top is not None and top < 1:
         raise InputError(f"--top is {top}, and must be at least 1.")
-    listed = None if candidates is None else _open(job, candidates, "candidates").read()
+
+
+def answer_pairs(job: Job, pairs: "Rows | None") -> Iterator[pa.Table]:
+    source = open_rows(job, pairs, "pairs")
+    batches = source.batches()
+    if (first := next(batches, None)) is None:
+        raise empty_table(source.location, "pairs")
     scorer = JobScorer(job)
+    users = scorer.users.read()
+    for batch in itertools.chain([first], batches):
+        yield scorer.pairs(users, batch)
+
+
+def answer_top(job: Job, count: int, candidates: "Rows | None") -> Iterator[pa.Table]:
+    listed = None if candidates is None else open_rows(job, candidates, "candidates").read()
+    scorer = JobScorer(job)
+    users = scorer.users.read()
     if listed is not None and "user_id" in listed.column_names:
-        yield scorer.top_of_own(top, listed)
-    else:
-        yield from scorer.top_of_shared(top, None if listed is None else listed["item_id"].combine_chunks())
+        yield scorer.top_of_own(users, listed, count)
+        return
+    visitors = [pc.unique(read_user_ids(path)) for path in scorer.shards()]
+    shelf = scorer.shelf(None if listed is None else listed["item_id"].combine_chunks())
+    yield from scorer.top_of_shared(users, visitors, shelf, count)
 
 
 def refuse_to_overwrite_input(out: str, job: Job, *given: "Rows | None") -> None:
@@ -59,11 +69,11 @@ def refuse_to_overwrite_input(out: str, job: Job, *given: "Rows | None") -> None
     for place in places if files.exists(out) else ():
         with contextlib.suppress(InputError):  # scoring does not need every log to be there still
             inputs |= {os.path.realpath(found.path) for found in find_files(place, "input")}
-    if os.path.realpath(out) in inputs:
+    if any(f"{path}/".startswith(f"{os.path.realpath(out)}/") for path in inputs):
         raise InputError(f"{out} is also an input, and would be overwritten. Choose another name for --out.")
 
 
-def _open(job: Job, rows: "Rows | None", name: str) -> Source:
+def open_rows(job: Job, rows: "Rows | None", name: str) -> Source:
     if isinstance(rows, str | os.PathLike):
         location = os.fspath(rows)
     elif isinstance(rows, pa.Table):
@@ -78,9 +88,3 @@ def _open(job: Job, rows: "Rows | None", name: str) -> Source:
             with contextlib.suppress(InputError):
                 return open_table(location, name, columns, renames=renames, spelling=spelling)
     return open_table(location, name, columns, spelling=spelling)
-
-
-def from_frame(frame: "pd.DataFrame") -> pa.Table:
-    # A column of mixed Python objects has no Arrow type; as text, 7 and "7" are still the same id.
-    mixed = {name: "string" for name, dtype in frame.dtypes.items() if dtype == "object"}
-    return pa.Table.from_pandas(frame.astype(mixed), preserve_index=False)

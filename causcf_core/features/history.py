@@ -4,6 +4,7 @@
 """
 
 import re
+from collections.abc import Iterable
 from typing import Literal
 
 import numpy as np
@@ -85,12 +86,17 @@ def append_columns(table: pa.Table, more: pa.Table) -> pa.Table:
     return pa.table(table.columns + more.columns, table.column_names + more.column_names)
 
 
-def read_activity(records: str, side: Side, history: History, outcome: Outcome, latest: bool) -> Activity:
-    """With `latest`, only the days that the latest features need."""
+def read_days(paths: Iterable[str], history: History, latest: bool) -> pa.Table:
+    """What `Activity` takes. With `latest`, only the days that the latest features need."""
     parts = []
-    for path in history.tables[f"{side}_days"]:
-        with files.open_input(files.join(records, path)) as source:
+    for path in paths:
+        with files.open_input(path) as source:
             part = pq.ParquetFile(source).read()
         recent = part["day"].cast(pa.int32()).to_numpy() >= history.until - history.days
         parts.append(part.filter(recent) if latest else part)
-    return Activity(side, pa.concat_tables(parts), history, outcome)
+    return pa.concat_tables(parts)
+
+
+def no_days(side: Side, outcome: Outcome) -> pa.Table:
+    sums = [(name, pa.float64()) for name in summed_columns(side, outcome)]
+    return pa.schema([(f"{side}_id", pa.string()), ("day", pa.date32()), *sums]).empty_table()

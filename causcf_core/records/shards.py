@@ -31,6 +31,8 @@ PAIR_FIELDS = {
 NUMBERS_FIELD = "user_numbers"  # one float32 array, NaN where missing
 CATEGORIES_FIELD = "user_categories"  # one value a feature, "" where missing
 
+_Spans = dict[str, tuple[np.ndarray, np.ndarray]]  # where each record's list of values starts and ends
+
 
 def list_field(index: int) -> str:
     return f"user_list_{index}"
@@ -73,16 +75,10 @@ def _encode_user_features(table: pa.Table, features: Features) -> dict[str, pa.A
 
 def read_shard(path: str, features: Features) -> Sessions:
     """The sessions of one shard, with no user features if `features` is empty. Needs no TensorFlow."""
-    try:
-        content = files.read_bytes(path)
-        starts = wire.unframe(content)
-    except (OSError, ValueError) as error:
-        raise InputError(f"{path} cannot be read ({error}). Run `causcf prepare` again.") from None
-    data = np.frombuffer(content, np.uint8)
-    spans = _locate_value_lists(data, starts)
+    data, spans = _open_shard(path)
 
     def single(name: str) -> pa.Array:
-        return wire.gather(data, *wire.read_field(data, spans[name][0]))
+        return _first_values(data, spans[name][0])
 
     columns: dict[str, Any] = {name: single(name).cast(pa.string()) for name in TEXT_FIELDS}
     for name, dtype in (SESSION_FIELDS | PAIR_FIELDS).items():
@@ -92,7 +88,7 @@ def read_shard(path: str, features: Features) -> Sessions:
 
     user_columns = []
     if features.numbers:
-        numbers = wire.flatten(single(NUMBERS_FIELD), "<f4")[0].reshape(len(starts), -1)
+        numbers = wire.flatten(single(NUMBERS_FIELD), "<f4")[0].reshape(len(columns["time"]), -1)
         user_columns += [pa.array(column, from_pandas=True) for column in numbers.T]
     if features.categories:
         values, offsets = wire.read_repeated(data, *spans[CATEGORIES_FIELD])
@@ -104,7 +100,26 @@ def read_shard(path: str, features: Features) -> Sessions:
     return Sessions(**columns, user_features=pa.table(user_columns, names=features.names))
 
 
-def _locate_value_lists(data: np.ndarray, starts: np.ndarray) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+def read_user_ids(path: str) -> pa.Array:
+    data, spans = _open_shard(path)
+    return _first_values(data, spans["user_id"][0]).cast(pa.string())
+
+
+def _open_shard(path: str) -> tuple[np.ndarray, _Spans]:
+    try:
+        content = files.read_bytes(path)
+        starts = wire.unframe(content)
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path} cannot be read ({error}). Run `causcf prepare` again.") from None
+    data = np.frombuffer(content, np.uint8)
+    return data, _locate_value_lists(data, starts)
+
+
+def _first_values(data: np.ndarray, starts: np.ndarray) -> pa.Array:
+    return wire.gather(data, *wire.read_field(data, starts))
+
+
+def _locate_value_lists(data: np.ndarray, starts: np.ndarray) -> _Spans:
     """Walks all records in step, which works because `write_shard` gives each the same keys in order."""
     at, end = wire.read_field(data, starts)
     spans = {}

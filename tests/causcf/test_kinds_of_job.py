@@ -10,7 +10,7 @@ from pytest import approx
 
 import causcf
 from causcf.datasets.store import Store, simulate
-from causcf.scoring.directory import read_catalogue, read_users
+from causcf.scoring.origins import Origin, read_catalogue
 from causcf_core.exports import Card
 from causcf_core.records.items import read_items
 from causcf_core.records.shards import read_shards
@@ -80,7 +80,7 @@ def test_score_finds_the_features_that_the_records_hold(tmp_path, settings):
     manifest = prepare(job, sizes=Sizes(buckets=3))
     kept = {name: getattr(manifest, name) for name in ("user_features", "item_features", "item_level")}
     card, items = Card.model_construct(**kept), read_items(job.records, manifest)
-    users, catalogue = read_users(job, card), read_catalogue(job, card)
+    users, catalogue = Origin.open(job, "user", card.user_features).read(), read_catalogue(job, card)
 
     def found(directory, *asked):
         _, features, row = directory.find(*asked)

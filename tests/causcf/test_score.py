@@ -118,3 +118,14 @@ def test_with_item_level_an_item_is_scored_as_its_level(tmp_path):
     assert scores["ite"][2:].tolist() == scores["ite"][:2].tolist()
     top = causcf.score(job, top=3, candidates=pd.DataFrame({"item_id": ["7", "007", "item 0"]}))
     assert sorted(top.query("user_id == 'u1'")["item_id"]) == ["007", "7", "item 0"]
+
+
+def test_a_frames_index_names_its_users(shop, everything):
+    listed = everything.sample(50, random_state=0)
+    own = causcf.score(shop, top=1, candidates=listed.set_index("user_id")[["item_id"]])
+    pd.testing.assert_frame_equal(own, best(listed, 1), atol=1e-6)
+
+
+def test_many_batches_of_users_give_the_same_top(shop, everything, monkeypatch):
+    monkeypatch.setattr("causcf.scoring.effects._USERS_PER_BATCH", 7)
+    pd.testing.assert_frame_equal(causcf.score(shop, top=3), best(everything, 3), atol=1e-6)

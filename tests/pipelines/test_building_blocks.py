@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from pipelines.arrays import distinct_rows, hash_ids
 from pipelines.events import Events, Pairs
+from pipelines.scratch import Scratch
 from pipelines.spill import Buckets, gather
-from pipelines.workspace import Workspace
 
 
 @settings(derandomize=True, deadline=None)
@@ -26,7 +26,7 @@ def test_the_hash_that_chooses_validation_sessions_never_changes():
 
 
 def test_a_retried_scatter_repeats_itself_and_keeps_to_its_fan_out(tmp_path):
-    buckets = Buckets(Workspace(str(tmp_path), str(tmp_path)), count=1000, fan_out=16)
+    buckets = Buckets(Scratch(str(tmp_path)), count=1000, fan_out=16)
     rows = pa.table({"user_id": [str(number) for number in range(5000)]})
     slices = buckets.scatter(rows, "users", "user_id", "task")
     assert buckets.scatter(rows, "users", "user_id", "task") == slices

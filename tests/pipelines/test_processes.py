@@ -63,7 +63,7 @@ def test_a_run_that_is_ended_leaves_the_previous_records_usable(tmp_path, ending
 
 
 def test_a_second_run_on_one_output_stops_the_first(tmp_path):
-    first, second = (Workspace(str(tmp_path), str(tmp_path / "records")) for _ in range(2))
+    first, second = (Workspace.under(str(tmp_path), str(tmp_path / "records")) for _ in range(2))
     first.begin()
     second.begin()
     with pytest.raises(RunError, match="took over"), first.task():

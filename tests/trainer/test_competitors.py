@@ -295,6 +295,5 @@ def test_a_model_that_only_ranks_exports_a_score(tmp_path):
     users = scorer.user_vectors(known.users["user_id"], known.users.select([1]))
     items, _ = scorer.item_vectors(known.items["item_id"], known.items.select([1]))
     request = users, items, np.array([0, 1]), np.array([3, 0])
-    np.testing.assert_allclose(scorer.scores(*request), scores["score"][[3, len(items)]], rtol=1e-5)
-    with pytest.raises(causcf.InputError, match="no effect"):
-        scorer.effects(*request)
+    np.testing.assert_allclose(scorer.results(*request).score, scores["score"][[3, len(items)]], rtol=1e-5)
+    assert scorer.results(*request)._fields == ("score",)
