@@ -19,13 +19,12 @@ import causcf
 
 # isort: split
 import tensorflow as tf
-import tf_keras as keras
 
 from causcf_core.settings import Train, load_job
 from trainer.data import Data
 from trainer.inputs import Reader
 from trainer.loop import build_model
-from trainer.models.base import INITIAL_ACCUMULATOR
+from trainer.optimizer import Adagrad
 from trainer.pairing import IndexedForTraining
 from trainer.ramp import workers_at_once
 
@@ -36,10 +35,9 @@ class LateTrainer:
     def __init__(self, data, name):
         model = build_model(data, Train(model=name, batch_pairs=BATCH_PAIRS))
         variables = model.trainable_variables
-        optimizer = keras.optimizers.legacy.Adagrad(model.default_learning_rate, INITIAL_ACCUMULATOR)
-        optimizer._create_all_weights(variables)
+        optimizer = Adagrad(model.default_learning_rate, variables)
         self.accumulators = [optimizer.get_slot(variable, "accumulator") for variable in variables]
-        self._start = [(variable, variable.numpy()) for variable in variables + self.accumulators]
+        self._start = [(variable, variable.numpy()) for variable in [*variables, *optimizer.variables()]]
         self._training, self._held_out = (read_batches(data, part) for part in (data.train, data.validation))
         self._held_out_pairs = sum(shard.pairs for shard in data.validation)
 

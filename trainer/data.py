@@ -62,6 +62,12 @@ class Data:
         """Each level's purchase rate."""
         return self.class_shares[:, 1] / self.class_shares.sum(axis=1)
 
+    @property
+    def starting_rates(self) -> np.ndarray:
+        """Training starts at no effect. But controls that stand for a whole catalogue may be bought a
+        thousand times less than what was shown, which is further than Adagrad travels."""
+        return self.level_rates if self.manifest.weighted else np.full(self.levels, self.purchase_rate)
+
     @cached_property
     def encoded_items(self) -> Encoded:
         """Every item version, in the order that records index."""

@@ -6,10 +6,10 @@ import numpy as np
 import tensorflow as tf
 import tf_keras as keras
 
+from trainer import weights
 from trainer.encoding import PADDING_ROW, Encoded, Encoder
 
 EMBEDDING_WIDTH = 8
-_SMALL_TABLE = 8192  # weights; sending them all costs less than finding the rows in use
 
 Seeds = Iterator[int]  # one for each initialiser, so that no global seed is touched
 
@@ -38,8 +38,8 @@ class Table(keras.layers.Layer):
 
     def _fetch(self, rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Some of the table, and the place of each of `rows` in that."""
-        if self.table.shape.num_elements() <= _SMALL_TABLE:
-            return self.pace * tf.convert_to_tensor(self.table), rows
+        if weights.is_small(self.table):
+            return self.pace * weights.read(self.table), rows
         distinct, place = tf.unique(rows)
         return self.pace * tf.nn.embedding_lookup(self.table, distinct), place
 

@@ -16,6 +16,7 @@ from tensorflow.python.distribute.coordinator.cluster_coordinator import (
 
 from causcf_core import files
 from causcf_core.errors import InputError
+from trainer import weights
 from trainer.watchdog import name_some
 
 CLUSTER_ERRORS = (tf.errors.OpError, ClosureAbortedError, ClosureInputError)
@@ -35,11 +36,13 @@ def describe(error: Exception) -> str:
 
 
 class Executor(Protocol):
-    strategy: tf.distribute.Strategy
     workers: int
 
     def scope(self) -> AbstractContextManager[Any]:
         """Variables made within live where every worker can reach them."""
+
+    def run(self, step: Callable[[], tf.Tensor], variables: list[tf.Variable]) -> tf.Tensor:
+        """Traces one step over a model with these variables."""
 
     def map(
         self, function: Callable[..., Any], calls: Iterable[tuple[Any, ...]], at_once: Callable[[], int]
@@ -50,11 +53,11 @@ class Executor(Protocol):
 class InProcess:
     workers = 1
 
-    def __init__(self) -> None:
-        self.strategy = tf.distribute.get_strategy()
-
     def scope(self) -> AbstractContextManager[Any]:
         return contextlib.nullcontext()
+
+    def run(self, step: Callable[[], tf.Tensor], variables: list[tf.Variable]) -> tf.Tensor:
+        return step()
 
     def map(
         self, function: Callable[..., Any], calls: Iterable[tuple[Any, ...]], at_once: Callable[[], int]
@@ -82,6 +85,9 @@ class OnCluster:
 
     def scope(self) -> AbstractContextManager[Any]:
         return self.strategy.scope()
+
+    def run(self, step: Callable[[], tf.Tensor], variables: list[tf.Variable]) -> tf.Tensor:
+        return self.strategy.run(weights.in_parcels(variables)(step))
 
     def check_storage(self, folder: str) -> None:
         """Each server writes its own part of a checkpoint, and each worker reads records by their path."""

@@ -7,7 +7,6 @@ from typing import Any, NoReturn
 
 import numpy as np
 import tensorflow as tf
-import tf_keras as keras
 
 from causcf_core import files, progress
 from causcf_core.errors import RunError
@@ -19,7 +18,8 @@ from trainer.data import Data
 from trainer.executors import Executor
 from trainer.inputs import SHARD_SIGNATURE, Batch, Reader
 from trainer.models import create
-from trainer.models.base import INITIAL_ACCUMULATOR, Model
+from trainer.models.base import Model
+from trainer.optimizer import Adagrad
 from trainer.ramp import workers_at_once
 
 _RATE_DECAY = 0.8  # each epoch; by itself Adagrad settles too slowly to show small gains on validation
@@ -45,9 +45,7 @@ class Loop:
         with executor.scope():
             self.model = model = build_model(data, job.train)
             self._reader = Reader(data)
-            model.optimizer = keras.optimizers.legacy.Adagrad(model.learning_rate, INITIAL_ACCUMULATOR)
-            # Accumulators that are made after a restore silently start afresh for sharded tables.
-            model.optimizer._create_all_weights(model.trainable_variables)
+            model.optimizer = Adagrad(model.learning_rate, model.trainable_variables)
         self._checkpoints = Checkpoints(job, model)
         if state.latest:
             self._checkpoints.restore(state.latest)
@@ -136,7 +134,7 @@ class Loop:
         """A function that adds up the loss, the sessions and the pairs of one shard."""
 
         def step(sums: tf.Tensor, batch: Batch) -> tf.Tensor:
-            loss = self._executor.strategy.run(lambda: loss_of(batch))
+            loss = self._executor.run(lambda: loss_of(batch), self.model.trainable_variables)
             parts = loss, tf.size(batch.users.id), tf.size(batch.outcome)
             return sums + tf.stack([tf.cast(part, tf.float64) for part in parts])
 

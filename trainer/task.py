@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import os
 
 from causcf_core import progress, roles
 from causcf_core.errors import InputError, Interruption, RunError, exit_code, leave
@@ -58,9 +59,13 @@ def _direct(job: Job, run: Run, placement: roles.Placement, resuming: bool) -> s
 
 
 def _serve(run: Run, placement: roles.Placement) -> str:
+    role, index = placement.task.type, placement.task.index
+    if role == "ps":
+        # Its operations are many and small, and sharing one among threads costs more than it saves.
+        os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+
     import tensorflow as tf
 
-    role, index = placement.task.type, placement.task.index
     try:
         server = tf.distribute.Server(tf.train.ClusterSpec(placement.cluster), role, index, "grpc")
     except tf.errors.OpError:

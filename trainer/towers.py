@@ -9,6 +9,7 @@ import tensorflow as tf
 import tf_keras as keras
 
 from causcf_core.plugins import Code
+from trainer import weights
 from trainer.embeddings import EMBEDDING_WIDTH, FeatureEmbedding, IdEmbedding, Seeds
 from trainer.encoding import Encoded, Encoder
 from trainer.own_tower import OwnLayers
@@ -43,7 +44,7 @@ class Network(keras.layers.Layer):
 
     def call(self, values: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """The outputs, and the kernels' sum of squares."""
-        parts = tf.split(tf.convert_to_tensor(self.flat), self._sizes)
+        parts = tf.split(weights.read(self.flat), self._sizes)
         kernels, biases = parts[: len(self._shapes)], parts[len(self._shapes) :]
         for layer, (shape, kernel, bias) in enumerate(zip(self._shapes, kernels, biases, strict=True)):
             values = tf.nn.bias_add(
@@ -53,7 +54,7 @@ class Network(keras.layers.Layer):
 
     def squares(self) -> tf.Tensor:
         """The kernels' sum of squares alone."""
-        return 2 * tf.nn.l2_loss(tf.convert_to_tensor(self.flat)[: sum(self._sizes[: len(self._shapes)])])
+        return 2 * tf.nn.l2_loss(weights.read(self.flat)[: sum(self._sizes[: len(self._shapes)])])
 
 
 def embed_features(

@@ -63,7 +63,7 @@ def test_a_batched_step_has_the_loss_and_gradients_of_equations_5_and_8(trained,
 
 @pytest.mark.parametrize("name", ["causcf", "causcf-paper"])
 def test_every_large_embedding_table_gets_a_sparse_gradient(trained, name, monkeypatch):
-    monkeypatch.setattr("trainer.embeddings._SMALL_TABLE", 0)
+    monkeypatch.setattr("trainer.weights._SMALL", 0)
     data = Data(load_job(trained).records)
     model = build_model(data, Train(model=name))
     batch = Reader(data).whole(data.path(data.validation[0]), tf.constant([0, 0], tf.int64))

@@ -8,6 +8,7 @@ import tf_keras as keras
 from scipy import optimize
 
 from causcf_core.settings import Train
+from trainer import weights
 from trainer.data import Data
 from trainer.embeddings import EMBEDDING_WIDTH, FeatureEmbedding, IdEmbedding, Seeds
 from trainer.encoding import Encoded, Encoder
@@ -78,7 +79,7 @@ class WithAmounts(Model):
         usual, response = _scores(users[:, -_WIDTH:], items[:, -_WIDTH:], pairing)
         amounts = [
             self._unit * _exp(usual + term + (self._trust_in_response * response if level else 0.0))
-            for level, term in enumerate(tf.unstack(tf.convert_to_tensor(self.level_terms)))
+            for level, term in enumerate(tf.unstack(weights.read(self.level_terms)))
         ]
         pairs = users[:, :-_WIDTH], items[:, :-_WIDTH], pairing
         if not self._by_level:

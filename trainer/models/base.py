@@ -16,9 +16,6 @@ from trainer.inputs import Batch
 from trainer.pairing import Pairing
 from trainer.towers import Squares
 
-# Losses are sums over pairs. Beside this accumulator a rarely seen row's gradient is small, so such a row
-# moves in proportion to its evidence, where Adagrad would otherwise take a full step on noise.
-INITIAL_ACCUMULATOR = 10.0
 DEFAULT_L2 = 10.0
 STEPS_PER_EPOCH = 300  # what batch sizes aim for, and default learning rates assume
 
@@ -31,7 +28,7 @@ class Model(tfrs.Model):
 
     default_towers: ClassVar[tuple[int, ...]] = (128, 64)
     default_learning_rate: ClassVar[float] = 0.01
-    max_batch_pairs: ClassVar[int] = 65_536
+    max_batch_pairs: ClassVar[int] = 131_072
     per_pair = False  # whether layers run on each pair, so that many pairs at once take much memory
     uses_positions = False
     caveat: str | None = None  # why these logs cannot back the effects, for whoever uses the export
@@ -115,6 +112,6 @@ def at_own_level(values: ByLevel, treatment: tf.Tensor) -> tf.Tensor:
 def _choose_batch_pairs(data: Data, towers: tuple[int, ...]) -> int:
     """Small enough for many steps an epoch, and large enough to spread the item tower's cost over."""
     tower_cost = np.dot(towers, (towers[0], *towers[:-1]))
-    spreads_tower = np.count_nonzero(data.item_pairs) * tower_cost / 20_000
-    wanted = min(max(data.pairs / STEPS_PER_EPOCH, spreads_tower, 8192), data.pairs / 50)
+    spreads_tower = np.count_nonzero(data.item_pairs) * tower_cost / 10_000
+    wanted = min(max(np.clip(data.pairs / STEPS_PER_EPOCH, 8192, 65_536), spreads_tower), data.pairs / 50)
     return int(max(wanted, 256))

@@ -8,6 +8,7 @@ import tf_keras as keras
 
 from causcf_core.plugins import Code
 from causcf_core.settings import Train
+from trainer import weights
 from trainer.data import Data
 from trainer.embeddings import Seeds
 from trainer.encoding import Encoded, Encoder
@@ -60,7 +61,7 @@ class CausE(PairNetwork, LogitModel):
         return loss
 
     def head_squares(self) -> tf.Tensor:
-        control, *treated = (tf.convert_to_tensor(head.flat) for head in self.heads)
+        control, *treated = (weights.read(head.flat) for head in self.heads)
         return super().head_squares() + _HEAD_TIE * sum(
             tf.reduce_sum((own - control) ** 2) for own in treated
         )

@@ -17,10 +17,7 @@ _PAIRS_WITHOUT_THINNING = 500_000
 class LogitModel(EffectModel):
     def __init__(self, data: Data, settings: Train) -> None:
         super().__init__(data, settings)
-        # Training starts at no effect. But controls that stand for a whole catalogue may be bought a
-        # thousand times less than what was shown, which is further than Adagrad travels.
-        rates = data.level_rates if data.manifest.weighted else np.full(self.levels, data.purchase_rate)
-        self.intercepts = special.logit(rates).astype(np.float32)
+        self.intercepts = special.logit(data.starting_rates).astype(np.float32)
 
     def logits(self, users: tf.Tensor, items: tf.Tensor, pairing: Pairing) -> ByLevel:
         """Each includes its level's entry of `intercepts`."""

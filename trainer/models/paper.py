@@ -5,6 +5,7 @@ from typing import ClassVar
 import tensorflow as tf
 
 from causcf_core.settings import Train
+from trainer import weights
 from trainer.data import Data
 from trainer.inputs import Batch
 from trainer.models.base import ByLevel, at_own_level
@@ -31,7 +32,7 @@ class PaperCausCF(LogitModel):
 
     @property
     def treatments(self) -> tf.Tensor:
-        return _TREATMENT_PACE * self.treatment_table
+        return _TREATMENT_PACE * weights.read(self.treatment_table)
 
     def logits(self, users: tf.Tensor, items: tf.Tensor, pairing: Pairing) -> ByLevel:
         """Equation 9: p·q + p·d + q·d for each treatment. The constant only centres the initial weights."""

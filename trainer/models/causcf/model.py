@@ -6,6 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from causcf_core.settings import Train
+from trainer import weights
 from trainer.data import Data
 from trainer.encoding import Encoded
 from trainer.inputs import Batch
@@ -52,8 +53,7 @@ class CausCF(EffectModel):
                 f"the jump at the leave position cannot be measured, as {self.feed.obstacle}. "
                 "These effects may reflect the ranker rather than being seen."
             )
-        # Controls that stand for a whole catalogue may be bought a thousand times less than what was shown.
-        self._rates = data.level_rates if data.manifest.weighted else np.full(self.levels, data.purchase_rate)
+        self._rates = data.starting_rates
         first = [self._first_coefficients(rate) for rate in self._rates[1:]]
         self._first = join_levels(first).astype(np.float32)
         self._trained = join_levels([_TRAINED] * len(first))
@@ -85,7 +85,7 @@ class CausCF(EffectModel):
         scores = self._scores(users, items, batch.pairs)
         places, mood_error = self._locate(batch, users)
 
-        values = tf.convert_to_tensor(self.coefficients)
+        values = weights.read(self.coefficients)
         values = tf.stop_gradient(values) + self._trained * (values - tf.stop_gradient(values))
         frozen = {
             name: tf.stop_gradient(score) for name, score in scores._asdict().items() if "served" in name
@@ -100,9 +100,8 @@ class CausCF(EffectModel):
             # Serving knows no place in the feed, so `served` learns to predict what the full model says.
             serving = self.cross_entropy(batch, self.base_logit + scores.served, tf.stop_gradient(in_feed[0]))
             loss += _SERVING_WEIGHT * serving + _MOOD_WEIGHT * mood_error
-        others = tf.reduce_sum(tf.square(self.treatments)) + _COEFFICIENT_PENALTY * tf.reduce_sum(
-            (values - self._first) ** 2
-        )
+        others = tf.reduce_sum(tf.square(weights.read(self.treatments)))
+        others += _COEFFICIENT_PENALTY * tf.reduce_sum((values - self._first) ** 2)
         return loss + self.penalty(batch, user_squares, item_squares, others)
 
     def calibrate(self, data: Data) -> None:
@@ -127,7 +126,7 @@ class CausCF(EffectModel):
         # Without places in the feed, a served pair is all that `preference` ever sees.
         preference = parts("preference_bias", "preference")
         served = parts("served_bias", "served") if self.feed else preference
-        control, *treated = tf.unstack(tf.convert_to_tensor(self.treatments))
+        control, *treated = tf.unstack(weights.read(self.treatments))
         shared, *own = tf.unstack(items.id_response, axis=1)
         return Scores(
             sum(preference),
