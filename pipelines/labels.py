@@ -107,7 +107,7 @@ def _label_pairs(
 
     treated = unnest(sessions["position"]) <= pairs.spread(leave)
     outcome = bought.match(pairs, 0, window)
-    elsewhere = _seen_nearby(pairs, treated, window, len(user_ids), len(catalog.units.ids)) & ~treated
+    elsewhere = _seen_nearby(pairs, treated, window, len(user_ids), len(catalog.units.ids))
     flags = np.zeros(len(treated), np.uint8)
     for bit, flag in enumerate((treated, outcome, bought.match(pairs, -window, 0), elsewhere)):
         flags |= flag.view(np.uint8) << bit
@@ -144,11 +144,12 @@ def _seen_nearby(pairs: Pairs, treated: np.ndarray, window: int, users: int, uni
     """For unseen pairs, whether the user saw the unit less than a window before or after."""
     follows = np.append(False, (np.diff(pairs.user) == 0) & (np.diff(pairs.time) < window))
     has_neighbour = follows | np.roll(follows, -1)
-    seen = treated & pairs.spread(has_neighbour)
-    events = Events(
-        pairs.spread(pairs.user)[seen], pairs.spread(pairs.time)[seen], pairs.unit[seen], users, units
-    )
-    return events.match(pairs, 1 - window, window)
+    near = pairs.spread(has_neighbour)
+    seen, unseen = pairs.only(np.flatnonzero(near & treated)), np.flatnonzero(near & ~treated)
+    events = Events(seen.spread(seen.user), seen.spread(seen.time), seen.unit, users, units)
+    found = np.zeros(len(treated), bool)
+    found[unseen] = events.match(pairs.only(unseen), 1 - window, window)
+    return found
 
 
 def _count_buying(name: str, pairs: np.ndarray, purchased: np.ndarray, tally: Tally) -> None:

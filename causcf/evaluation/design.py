@@ -12,7 +12,7 @@ from causcf.evaluation.terms import Terms
 from causcf_core.margin.slots import Placed, Slots, add_cells
 from causcf_core.margin.sums import MarginSums, read_slots
 from causcf_core.records.items import Items
-from causcf_core.records.manifest import TRAINING_DAYS, Features, Manifest, Split
+from causcf_core.records.manifest import TRAINING_DAYS, Manifest, Split
 from causcf_core.records.sessions import Sessions
 from causcf_core.records.shards import read_shards
 from causcf_core.statistics.jackknife import user_groups
@@ -78,19 +78,18 @@ class Design:
         knew, and is all that decides exposure besides how far the user scrolls.
         """
         item, levels = items.item_of_row, len(manifest.levels)
-        featureless = manifest.model_copy(update={"user_features": Features()})  # far quicker to read
         if manifest.positions is None:
             arms = np.zeros((item.max() + 1, levels))
             if manifest.weighted or levels > 2:
-                for _, sessions in read_shards(records, featureless, TRAINING_DAYS):
+                for _, sessions in read_shards(records, manifest, TRAINING_DAYS, user_features=False):
                     add_cells(levels * item[sessions.item_row] + sessions.treatment, (arms, sessions.weight))
             else:
                 add_cells(item, (arms[:, 0], items.control), (arms[:, 1], items.treated))
             return cls(manifest, items, records, item, None, None, arms)
 
-        slots = read_slots(records, featureless)
+        slots = read_slots(records, manifest)
         sums, arms = MarginSums.empty(slots, unit=manifest.typical_amount), np.zeros((len(slots), 2))
-        for shard, sessions in read_shards(records, featureless):
+        for shard, sessions in read_shards(records, manifest, user_features=False):
             sums.add(placed := slots.place(sessions), outcome=sessions.value)
             if shard.split in TRAINING_DAYS:
                 add_cells(2 * placed.slot + sessions.treatment, (arms, None))

@@ -21,7 +21,7 @@ from causcf_core import files
 from causcf_core.margin.slots import Placed, Slots, add_cells
 from causcf_core.margin.sums import MIN_PURCHASES, MarginSums
 from causcf_core.records.items import read_items
-from causcf_core.records.manifest import Buying, read_manifest
+from causcf_core.records.manifest import SPLITS, Buying, read_manifest
 from causcf_core.records.sessions import Sessions
 from causcf_core.records.shards import read_shards
 from causcf_core.settings import Job
@@ -70,8 +70,8 @@ def measure_job(job: Job, user_vectors: UserVectors | None = None) -> Discontinu
     manifest = read_manifest(job.records)
     terms = Terms.of(manifest)
 
-    def shards() -> Iterable[Sessions]:
-        return (sessions for _, sessions in read_shards(job.records, manifest))
+    def shards(user_features: bool = False) -> Iterable[Sessions]:
+        return (sessions for _, sessions in read_shards(job.records, manifest, SPLITS, user_features))
 
     if manifest.positions is None:
         arms = sum(map(_count_arms, shards()), np.zeros((3, 2)))
@@ -82,6 +82,7 @@ def measure_job(job: Job, user_vectors: UserVectors | None = None) -> Discontinu
         StudiedItems.choose(read_items(job.records, manifest)),
         user_vectors or partial(feature_vectors, features=manifest.user_features),
         terms,
+        partial(shards, user_features=True),
     )
 
 
@@ -91,6 +92,7 @@ def measure(
     items: StudiedItems | None = None,
     user_vectors: UserVectors = lambda sessions: np.empty((len(sessions), 0)),
     terms: Terms = Terms(),  # noqa: B008 (it is frozen)
+    shards_with_features: Shards | None = None,
 ) -> Discontinuity:
     """The result for sessions from anywhere. Without `items` it has no tables of items or of balance."""
     slots = Slots.choose(shards())
@@ -132,7 +134,7 @@ def measure(
     ]
     unnoticed = max(check.detectable or 0 for check in checks) * float(ratio(seen_rate, seen_chance, 1))
     if items:
-        figures |= _study_items(shards, slots, margin, estimate, items, user_vectors)
+        figures |= _study_items(shards_with_features or shards, slots, margin, estimate, items, user_vectors)
     fixed_effects = window.fixed_effects()
     result = Discontinuity(
         effect=estimate.value,

@@ -135,7 +135,7 @@ class MarginSums(Additive):
 
 def read_slots(records: str, manifest: Manifest) -> Slots:
     """The same slots for every split of these records."""
-    return Slots.choose(sessions for _, sessions in read_shards(records, manifest))
+    return Slots.choose(sessions for _, sessions in read_shards(records, manifest, user_features=False))
 
 
 def margin_effect(records: str, manifest: Manifest, splits: Iterable[Split] = SPLITS) -> Estimate | None:
@@ -143,6 +143,6 @@ def margin_effect(records: str, manifest: Manifest, splits: Iterable[Split] = SP
         return None
     slots = read_slots(records, manifest)
     sums = MarginSums.empty(slots, unit=manifest.typical_amount)
-    for _, sessions in read_shards(records, manifest, splits):
+    for _, sessions in read_shards(records, manifest, splits, user_features=False):
         sums.add(slots.place(sessions), outcome=sessions.value)
     return summarize(sums.replicates()[0][:, 0])

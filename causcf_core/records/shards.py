@@ -15,6 +15,8 @@ from causcf_core.errors import InputError
 from causcf_core.records import wire
 from causcf_core.records.manifest import SPLITS, Features, Manifest, Shard, Split
 from causcf_core.records.sessions import Sessions
+from causcf_core.records.wire import Message
+from causcf_core.threads import map_ahead
 
 TEXT_FIELDS = ("session_id", "user_id")
 SESSION_FIELDS = {"time": "<i8", "leave_position": "<i4"}
@@ -47,29 +49,29 @@ def write_shard(path: str, sessions: Sessions, features: Features) -> None:
     for name, dtype in PAIR_FIELDS.items():
         if (values := getattr(sessions, name)) is not None:
             single[name] = wire.slices(values.astype(dtype, copy=False), sessions.offsets)
-    value_lists = {name: wire.field(1, column) for name, column in single.items()}
+    value_lists = {name: Message.of(column).field(1) for name, column in single.items()}
     value_lists |= _encode_user_features(sessions.user_features, features)
 
     entries = []
     for name, values in value_lists.items():
-        key = wire.field(1, pa.array([name]))[0].as_py()
-        entries.append(wire.field(1, wire.concatenate(key, wire.field(2, wire.field(1, values)))))
-    files.write_atomic(path, wire.frame(wire.field(1, wire.concatenate(*entries))))
+        key = Message.of(name.encode()).field(1)
+        entries.append(Message.of(key, values.field(1).field(2)).field(1))
+    files.write_atomic(path, wire.frame(Message.of(*entries).field(1).joined()))
 
 
-def _encode_user_features(table: pa.Table, features: Features) -> dict[str, pa.Array]:
+def _encode_user_features(table: pa.Table, features: Features) -> dict[str, Message]:
     encoded = {}
     if features.numbers:
         numbers = np.column_stack([table[feature.name].to_numpy() for feature in features.numbers])
-        encoded[NUMBERS_FIELD] = wire.field(1, wire.rows(numbers.astype("<f4", copy=False)))
+        encoded[NUMBERS_FIELD] = Message.of(wire.rows(numbers.astype("<f4", copy=False))).field(1)
     if features.categories:
         columns = [table[feature.name].combine_chunks().fill_null("") for feature in features.categories]
-        encoded[CATEGORIES_FIELD] = wire.concatenate(*(wire.field(1, column) for column in columns))
+        encoded[CATEGORIES_FIELD] = Message.of(*(Message.of(column).field(1) for column in columns))
     for index, feature in enumerate(features.lists):
         column = table[feature.name].combine_chunks()
         offsets = np.append(0, np.cumsum(pc.list_value_length(column).fill_null(0).to_numpy()))
-        values = wire.field(1, column.flatten().fill_null(""))
-        encoded[list_field(index)] = wire.concatenate_runs(values, offsets)
+        values = Message.of(column.flatten().fill_null("")).field(1).joined()
+        encoded[list_field(index)] = Message.of(wire.concatenate_runs(values, offsets))
     return encoded
 
 
@@ -132,7 +134,12 @@ def _locate_value_lists(data: np.ndarray, starts: np.ndarray) -> _Spans:
 
 
 def read_shards(
-    records: str, manifest: Manifest, splits: Iterable[Split] = SPLITS
+    records: str, manifest: Manifest, splits: Iterable[Split] = SPLITS, user_features: bool = True
 ) -> Iterator[tuple[Shard, Sessions]]:
-    for shard in manifest.shards_of(splits):
-        yield shard, read_shard(files.join(records, shard.path), manifest.user_features)
+    """Leaving out the user features makes this several times as fast."""
+    features = manifest.user_features if user_features else Features()
+
+    def read(shard: Shard) -> tuple[Shard, Sessions]:
+        return shard, read_shard(files.join(records, shard.path), features)
+
+    return map_ahead(read, manifest.shards_of(splits))

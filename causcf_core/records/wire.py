@@ -3,7 +3,9 @@
 The protobuf library builds one message per call, which would cost more than the join itself.
 """
 
+import itertools
 import struct
+from typing import Any, NamedTuple
 
 import google_crc32c
 import numpy as np
@@ -45,24 +47,50 @@ def concatenate_runs(column: pa.Array, offsets: np.ndarray) -> pa.Array:
     return slices(data, starts[offsets])
 
 
-def field(number: int, payload: pa.Array) -> pa.Array:
-    """Each payload as a length-delimited field."""
-    lengths = pc.binary_length(payload).to_numpy().astype(np.int64)
-    width = max(1, -(-int(lengths.max(initial=0)).bit_length() // 7))
-    remaining = lengths[:, None] >> _VARINT_SHIFTS[:width]
-    digits = ((remaining & 0x7F) | ((remaining > 0x7F) << 7)).astype(np.uint8)
-    used = remaining > 0
-    used[:, 0] = True
-    varints = slices(digits[used], np.append(0, np.cumsum(used.sum(axis=1))))
-    return concatenate(bytes([number << 3 | 2]), varints, payload)
+class Message(NamedTuple):
+    """A column of byte strings, each in parts. Nesting only adds parts, so the payload is copied once."""
+
+    parts: tuple[pa.Array | bytes, ...]
+    lengths: np.ndarray
+
+    @classmethod
+    def of(cls, *parts: "pa.Array | bytes | Message") -> "Message":
+        """Joins the parts row by row. Plain bytes go into every row."""
+        flat: list[pa.Array | bytes] = []
+        lengths: Any = 0
+        for part in parts:
+            if isinstance(part, Message):
+                flat, lengths = flat + list(part.parts), lengths + part.lengths
+            else:
+                size = len(part) if isinstance(part, bytes) else pc.binary_length(part).to_numpy()
+                flat, lengths = [*flat, part], lengths + np.asarray(size, np.int64)
+        return cls(tuple(flat), lengths)
+
+    def field(self, number: int) -> "Message":
+        """Each row as a length-delimited field."""
+        lengths = np.atleast_1d(self.lengths)
+        if is_same := len(lengths) and (lengths == lengths[0]).all():
+            lengths = lengths[:1]
+        width = max(1, -(-int(lengths.max(initial=0)).bit_length() // 7))
+        remaining = lengths[:, None] >> _VARINT_SHIFTS[:width]
+        digits = ((remaining & 0x7F) | ((remaining > 0x7F) << 7)).astype(np.uint8)
+        used = remaining > 0
+        used[:, 0] = True
+        varints = slices(digits[used], np.append(0, np.cumsum(used.sum(axis=1))))
+        return Message.of(bytes([number << 3 | 2]), digits.tobytes() if is_same else varints, self)
+
+    def joined(self) -> pa.Array:
+        runs = itertools.groupby(self.parts, lambda part: isinstance(part, bytes))
+        return concatenate(*(part for fixed, run in runs for part in ([b"".join(run)] if fixed else run)))
 
 
 def read_field(data: np.ndarray, at: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Where the payload starts and ends, for the length-delimited field at each of `at`."""
-    start = at + 1
-    lengths = np.zeros_like(at)
-    unfinished = np.arange(len(at))
-    for shift in _VARINT_SHIFTS:
+    digit, start = data[at + 1].astype(np.int64), at + 2
+    lengths, unfinished = digit & 0x7F, np.flatnonzero(digit > 0x7F)
+    for shift in _VARINT_SHIFTS[1:]:
+        if not len(unfinished):
+            break
         digit = data[start[unfinished]].astype(np.int64)
         lengths[unfinished] |= (digit & 0x7F) << shift
         start[unfinished] += 1

@@ -13,8 +13,8 @@ import tensorflow as tf
 from scipy import special
 
 from causcf_core.margin.sums import MarginSums, read_slots
-from causcf_core.records.manifest import TRAINING_DAYS, Features
-from causcf_core.records.shards import read_shard
+from causcf_core.records.manifest import TRAINING_DAYS
+from causcf_core.records.shards import read_shards
 from causcf_core.statistics.average_effect import AverageEffect, average_effect
 from trainer.data import Data
 from trainer.inputs import Batch
@@ -29,8 +29,8 @@ class FeedDesign:
     def __init__(self, data: Data) -> None:
         slots = read_slots(data.records, data.manifest)
         sums, pairs = MarginSums.empty(slots), 0
-        for shard in data.manifest.shards_of(TRAINING_DAYS):
-            sums.add(slots.place(read_shard(data.path(shard), Features())))
+        for shard, sessions in read_shards(data.records, data.manifest, TRAINING_DAYS, user_features=False):
+            sums.add(slots.place(sessions))
             if (pairs := pairs + shard.pairs) >= MAX_PAIRS:
                 break
         self.slots = len(slots)
