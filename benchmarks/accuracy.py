@@ -15,9 +15,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-import lightgbm
 import numpy as np
 import pandas as pd
+from double_learning import fit_double_learner, trees
 from joined_table import Encoding, training_pairs, true_effects
 
 import causcf
@@ -43,43 +43,16 @@ def plan() -> list[dict]:
     return [feed | {"seed": FIRST_SEED + number} for number, feed in enumerate(feeds)]
 
 
-class Trees(lightgbm.LGBMRegressor):
-    """EconML calls `fit` with arrays alone, so the categorical columns travel as a parameter."""
-
-    def fit(self, X, y, sample_weight=None):
-        categorical = self.get_params()["codes"]
-        return super().fit(X, np.ravel(y), sample_weight=sample_weight, categorical_feature=categorical)
-
-
-def trees(encoding: Encoding, **settings: float) -> Trees:
-    return Trees(codes=encoding.categorical, verbose=-1, n_jobs=1, random_state=0, **settings)
-
-
 def econml_effects(encoding: Encoding, logged: pd.DataFrame, wanted: pd.DataFrame) -> np.ndarray:
-    """Double machine learning with position as a control. The last stage is small, as effects are noisy."""
-    from econml.dml import NonParamDML
-
-    final = trees(encoding, n_estimators=60, num_leaves=8, min_child_samples=20_000)
-    learner = NonParamDML(
-        model_y=trees(encoding),
-        model_t=trees(encoding),
-        model_final=final,
-        cv=2,
-        random_state=0,
-        allow_missing=True,
-    )
-    # EconML takes no missing values among the features that effects vary by.
-    features = np.nan_to_num(encoding.features(logged), nan=-1)
-    learner.fit(
-        logged["outcome"], logged["treatment"], X=features, W=logged[["position"]].to_numpy(np.float32)
-    )
-    return learner.effect(np.nan_to_num(encoding.features(wanted), nan=-1))
+    known, asked = (np.nan_to_num(encoding.features(pairs), copy=False, nan=-1) for pairs in (logged, wanted))
+    return fit_double_learner(known, logged, encoding.categorical).effect(asked)
 
 
 def reachable_effects(encoding: Encoding, known: pd.DataFrame, wanted: pd.DataFrame) -> np.ndarray:
     """Trees fitted to the true effects, from what is known at serving time."""
     sample = known.sample(min(len(known), 600_000), random_state=0)
-    fitted = trees(encoding, learning_rate=0.15, num_leaves=63).fit(encoding.features(sample), sample["ite"])
+    fitted = trees(encoding.categorical, learning_rate=0.15, num_leaves=63)
+    fitted.fit(encoding.features(sample), sample["ite"])
     return fitted.predict(encoding.features(wanted))
 
 

@@ -29,10 +29,13 @@ from tests.deploy.processes import roles_of
 EPOCHS = 6
 
 
+def loopback_bytes(process):
+    return int(Path(f"/proc/{process}/net/dev").read_text().partition("lo:")[2].split()[0])
+
+
 def counters(job):
     roles = roles_of(job)
-    devices = Path(f"/proc/{roles['chief 0']}/net/dev").read_text()
-    found = {"bytes": int(devices.partition("lo:")[2].split()[0])}
+    found = {"bytes": loopback_bytes(roles["chief 0"])}
     for role, process in roles.items():
         ticks = Path(f"/proc/{process}/stat").read_text().rpartition(")")[2].split()[11:13]
         found[role] = sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
@@ -52,8 +55,9 @@ def measure(job, model, workers, ps):
     ]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True) as run:
         marks = [counters(job) for line in run.stderr if line.startswith("Epoch")]
-    assert run.returncode == 0 and len(marks) == EPOCHS
+    assert run.returncode == 0
     epochs = exports.read_card(exports.latest_export(load_job(job), model)).epochs
+    assert len(marks) == len(epochs)
     pairs = sum(epoch.pairs for epoch in epochs[1:])
     used = {name: (marks[-1][name] - first) / pairs for name, first in marks[0].items()}
 

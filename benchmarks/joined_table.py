@@ -27,10 +27,11 @@ class Encoding:
     categorical: list[int]
 
     @classmethod
-    def read(cls, folder: Path) -> "Encoding":
+    def read(cls, folder: Path, whole_lists: bool = True) -> "Encoding":
+        """Without `whole_lists`, a list is its first value."""
         users, items = (pq.read_table(folder / f"{name}.parquet") for name in ("users", "items"))
         items = items.append_column("item", items["item_id"])
-        (users, user_codes), (items, item_codes) = _encode(users), _encode(items)
+        (users, user_codes), (items, item_codes) = (_encode(table, whole_lists) for table in (users, items))
         return cls(users, items, user_codes + [users.shape[1] + column for column in item_codes])
 
     def features(self, pairs: pd.DataFrame) -> np.ndarray:
@@ -38,9 +39,11 @@ class Encoding:
         return np.hstack([side.to_numpy()[side.index.get_indexer(ids)] for side, ids in sides])
 
 
-def _encode(table: pa.Table) -> tuple[pd.DataFrame, list[int]]:
+def _encode(table: pa.Table, whole_lists: bool) -> tuple[pd.DataFrame, list[int]]:
     columns, codes = [], []
     for column in (column.combine_chunks() for column in table.columns[1:]):
+        if pa.types.is_list(column.type) and not whole_lists:
+            column = pc.binary_join(pc.list_slice(column, 0, 1), "")
         if pa.types.is_list(column.type):
             values = pc.dictionary_encode(column.flatten())
             counts = np.zeros((len(column), len(values.dictionary)))

@@ -3,21 +3,23 @@
 One `tf.train.Example` per pair, parsed in batches; an embedding per feature; both towers per pair.
 """
 
-import itertools
-
+import numpy as np
 import tensorflow as tf
 import tensorflow_recommenders as tfrs
 import tf_keras as keras
 
 from causcf_core.records.items import read_items
-from causcf_core.records.manifest import Features, Manifest
+from causcf_core.records.manifest import Features, Manifest, Split
 from causcf_core.records.shards import read_shards
 
 BATCH = 512
 WIDTHS = (512, 256, 128)
+ID_ROWS = 2**16
+LEARNING_RATE = 0.1
 
 
-def write_pairs(records: str, manifest: Manifest, path: str, count: int) -> None:
+def write_pairs(records: str, manifest: Manifest, split: Split, path: str, count: int | None = None) -> int:
+    """At most `count` of the split's pairs, shuffled. Returns how many."""
     items = read_items(records, manifest)
 
     def describe(table, features: Features, key: str, ids) -> list[bytes]:
@@ -28,7 +30,9 @@ def write_pairs(records: str, manifest: Manifest, path: str, count: int) -> None
             values = example.features.feature
             values[key].bytes_list.value.append(own_id.encode())
             for feature in features.numbers:
-                values[feature.name].float_list.value.append(row[feature.name] or 0.0)
+                typical = np.expm1(feature.mean) if feature.log else feature.mean
+                value = row[feature.name]
+                values[feature.name].float_list.value.append(typical if value is None else value)
             for feature in features.categories:
                 values[feature.name].bytes_list.value.append((row[feature.name] or "").encode())
             for feature in features.lists:
@@ -36,20 +40,29 @@ def write_pairs(records: str, manifest: Manifest, path: str, count: int) -> None
             encoded.append(example.SerializeToString())
         return encoded
 
-    def examples():
-        of_item = describe(items.features, manifest.item_features, "item_id", items.item_id)
-        for _, sessions in read_shards(records, manifest, ["train"]):
-            of_user = describe(sessions.user_features, manifest.user_features, "user_id", sessions.user_id)
-            pairs = sessions.session_of_pair, sessions.item_row, sessions.treatment, sessions.outcome
-            for session, item, treatment, outcome in zip(*pairs, strict=True):
-                example = tf.train.Example.FromString(of_user[session] + of_item[item])
-                example.features.feature["treatment"].int64_list.value.append(int(treatment))
-                example.features.feature["outcome"].float_list.value.append(outcome)
-                yield example.SerializeToString()
+    def label(treatment: int, outcome: int) -> bytes:
+        example = tf.train.Example()
+        example.features.feature["treatment"].int64_list.value.append(treatment)
+        example.features.feature["outcome"].float_list.value.append(outcome)
+        return example.SerializeToString()
 
+    labels = [label(treatment, outcome) for treatment in (0, 1) for outcome in (0, 1)]
+    of_item, of_user, parts = (
+        describe(items.features, manifest.item_features, "item_id", items.item_id),
+        [],
+        [],
+    )
+    for _, sessions in read_shards(records, manifest, [split]):
+        kind = 2 * sessions.treatment + sessions.outcome
+        parts.append(np.column_stack([len(of_user) + sessions.session_of_pair, sessions.item_row, kind]))
+        of_user += describe(sessions.user_features, manifest.user_features, "user_id", sessions.user_id)
+        if count and sum(map(len, parts)) >= count:
+            break
+    pairs = np.random.default_rng(0).permutation(np.concatenate(parts))[:count]
     with tf.io.TFRecordWriter(path) as writer:
-        for example in itertools.islice(examples(), count):
-            writer.write(example)
+        for user, item, kind in pairs.tolist():
+            writer.write(of_user[user] + of_item[item] + labels[kind])
+    return len(pairs)
 
 
 def read_pairs(path: str, manifest: Manifest) -> tf.data.Dataset:
@@ -64,7 +77,7 @@ def read_pairs(path: str, manifest: Manifest) -> tf.data.Dataset:
         spec |= {
             feature.name: tf.io.FixedLenSequenceFeature([], tf.string, True) for feature in features.lists
         }
-    batches = tf.data.TFRecordDataset(path).batch(BATCH, drop_remainder=True)
+    batches = tf.data.TFRecordDataset(path).batch(BATCH)
     return batches.map(lambda batch: tf.io.parse_example(batch, spec), tf.data.AUTOTUNE).prefetch(
         tf.data.AUTOTUNE
     )
@@ -74,6 +87,7 @@ class Tower(keras.Model):
     def __init__(self, key: str, id_rows: int, features: Features) -> None:
         super().__init__()
         self.numbers = [feature.name for feature in features.numbers]
+        self.skewed = [feature.log for feature in features.numbers]
         self.scale = keras.layers.Normalization(
             mean=[feature.mean for feature in features.numbers],
             variance=[feature.std**2 for feature in features.numbers],
@@ -90,22 +104,34 @@ class Tower(keras.Model):
         self.network = keras.Sequential([*hidden, keras.layers.Dense(WIDTHS[-1])])
 
     def call(self, batch):
-        numbers = self.scale(tf.concat([batch[name] for name in self.numbers], axis=1))
+        numbers = tf.concat([batch[name] for name in self.numbers], axis=1)
+        numbers = self.scale(
+            tf.where(self.skewed, tf.sign(numbers) * tf.math.log1p(tf.abs(numbers)), numbers)
+        )
         return self.network(
             tf.concat([numbers, *(embed(batch[name]) for name, embed in self.embed.items())], axis=1)
         )
 
 
 class PairAtATime(tfrs.Model):
-    def __init__(self, manifest: Manifest, users: int, items: int) -> None:
+    def __init__(self, manifest: Manifest, learning_rate: float = LEARNING_RATE) -> None:
         super().__init__()
-        self.users = Tower("user_id", users, manifest.user_features)
-        self.items = Tower("item_id", items, manifest.item_features)
+        self.users = Tower("user_id", ID_ROWS, manifest.user_features)
+        self.items = Tower("item_id", ID_ROWS, manifest.item_features)
         self.treatments = keras.layers.Embedding(2, WIDTHS[-1])
-        self.task = tfrs.tasks.Ranking(keras.losses.BinaryCrossentropy(from_logits=True))
-        self.compile(optimizer=keras.optimizers.legacy.Adagrad(0.001), steps_per_execution=20)
+        rate = manifest.counts.purchased / manifest.counts.pairs
+        self.intercept = float(np.log(rate / (1 - rate)))
+        self.task = tfrs.tasks.Ranking(keras.losses.BinaryCrossentropy(from_logits=True, reduction="none"))
+        self.compile(optimizer=keras.optimizers.legacy.Adagrad(learning_rate), steps_per_execution=20)
+        self._traced_losses = tf.function(self.pair_losses, reduce_retracing=True)
 
-    def compute_loss(self, batch, training=False):
+    def pair_losses(self, batch):
         user, item, treatment = self.users(batch), self.items(batch), self.treatments(batch["treatment"])
         logits = tf.reduce_sum(user * item + (user + item) * treatment, axis=1, keepdims=True)
-        return self.task(batch["outcome"], logits)
+        return self.task(batch["outcome"], self.intercept + logits)
+
+    def compute_loss(self, batch, training=False):
+        return tf.reduce_mean(self.pair_losses(batch))
+
+    def mean_loss(self, pairs: tf.data.Dataset) -> float:
+        return float(np.concatenate([self._traced_losses(batch) for batch in pairs]).mean(dtype=float))
