@@ -7,6 +7,7 @@ from typing import get_args
 from causcf_core.errors import InputError, suggest
 from causcf_core.features.history import Side, feature_names
 from causcf_core.log_settings import Logs, TableName
+from causcf_core.progress import say
 from causcf_core.tables import Source, open_log
 from causcf_core.tables.columns import find_header, fold, is_among
 from causcf_core.tables.formats import BATCH_CELLS
@@ -40,6 +41,7 @@ def open_logs(logs: Logs) -> dict[TableName, Source]:
     _check_treatment(logs, sources["exposures"])
     _check_features(logs, sources)
     _check_history_names(logs, sources)
+    _warn_of_idle_ignore(logs, sources)
     return sources
 
 
@@ -103,6 +105,17 @@ def _check_features(logs: Logs, sources: dict[TableName, Source]) -> None:
             if not is_among(name, known):
                 offer = suggest(fold(name), known) if known else "The job has no features."
                 raise InputError(f"logs.{setting}: {name!r} is not a feature of users or items. {offer}")
+
+
+def _warn_of_idle_ignore(logs: Logs, sources: dict[TableName, Source]) -> None:
+    """Not an error, as the column may have left the file. But a misspelt one stays a feature."""
+    tables = [sources[name] for name in ("users", "items") if name in sources]
+    pieces = [piece for source in tables for piece in source.pieces]
+    headers = list({name for piece in pieces for name in (*piece.file.schema.names, *piece.partitions)})
+    for name in logs.ignore:
+        if not is_among(name, headers):
+            offer = suggest(name, sorted(headers)) if headers else ""
+            say(f"Warning: logs.ignore: users and items have no column {name!r}. {offer}".rstrip())
 
 
 def _check_history_names(logs: Logs, sources: dict[TableName, Source]) -> None:

@@ -11,8 +11,7 @@ from trainer.columns import argument_name, table_columns
 
 _ROWS_AT_ONCE = 8192
 _PAIRS_AT_ONCE = 65_536  # keeps each intermediate in the processor's cache
-_GRID_AT_ONCE = 2**24
-_USERS_AT_ONCE = 256
+_USERS_PER_TILE, _ITEMS_PER_TILE = 256, 8192
 
 
 class Effects(NamedTuple):
@@ -46,8 +45,9 @@ class Scorer:
 
         # XLA fuses a formula's many steps over the grid into one pass. It compiles once for each shape.
         @tf.function(jit_compile=True, autograph=False)
-        def choose(users: tf.Tensor, items: tf.Tensor, count: int) -> tf.Tensor:
-            return loaded.signatures["top"](users=users, items=items, count=tf.constant(count))["item_row"]
+        def choose(users: tf.Tensor, items: tf.Tensor, count: int) -> tuple[tf.Tensor, tf.Tensor]:
+            best = loaded.signatures["top"](users=users, items=items, count=tf.constant(count))
+            return best["item_row"], best["ite" if "ite" in best else "score"]
 
         self._choose = choose
 
@@ -81,9 +81,10 @@ class Scorer:
 
     def top(self, users: np.ndarray, items: np.ndarray, count: int) -> tuple[np.ndarray, Effects | Scores]:
         """The rows of each user's best items, and their results, all [users, count]. Exact."""
-        count, size = min(count, len(items)), min(max(_GRID_AT_ONCE // len(items), 1), _USERS_AT_ONCE)
-        shared, padded = tf.constant(items), np.pad(users, [(0, -len(users) % size), (0, 0)])
-        parts = [self._choose(padded[part], shared, count) for part in _slices(len(users), size)]
+        count = min(count, len(items))
+        tiles = [(part.start, tf.constant(items[part])) for part in _slices(len(items), _ITEMS_PER_TILE)]
+        padded = np.pad(users, [(0, -len(users) % _USERS_PER_TILE), (0, 0)])
+        parts = [self._best_rows(padded[part], tiles, count) for part in _slices(len(users), _USERS_PER_TILE)]
         best = np.sort(np.concatenate(parts)[: len(users)], axis=1)
         # The compiler rounds differently, so the numbers and their order come from the graph that is served.
         results = self.results(users, items, np.repeat(np.arange(len(users)), count), best.ravel())
@@ -91,6 +92,14 @@ class Scorer:
         order += count * np.arange(len(users))[:, None]
         in_order = {name: values[order] for name, values in results._asdict().items() if values is not None}
         return best.ravel()[order], self._named(**in_order)
+
+    def _best_rows(self, users: np.ndarray, tiles: list[tuple[int, tf.Tensor]], count: int) -> np.ndarray:
+        found = [(start, *self._choose(users, items, min(count, len(items)))) for start, items in tiles]
+        rows = np.hstack([start + rows.numpy() for start, rows, _ in found])
+        if len(found) == 1:
+            return rows
+        best = tf.math.top_k(tf.concat([values for *_, values in found], axis=1), count).indices
+        return np.take_along_axis(rows, best.numpy(), axis=1)
 
     def _tower(self, signature: str, key: str, ids: pa.Array, features: pa.Table) -> dict[str, np.ndarray]:
         table = pa.table([ids, *features.columns], names=[key, *features.column_names])

@@ -3,7 +3,7 @@
 import math
 
 MISSING = "\N{EN DASH}"
-_MINUS = "\N{MINUS SIGN}"
+MINUS = "\N{MINUS SIGN}"
 
 
 def points(probability: float | None, signed: bool = True) -> str:
@@ -19,11 +19,11 @@ def amount(value: float | None, signed: bool = True, most_decimals: int = 7) -> 
     if size < 10**-most_decimals / 2:
         return "0"
     decimals = min(max(2, 1 - math.floor(math.log10(size * 1.005))), most_decimals)
-    return f"{_MINUS if value < 0 else '+' * signed}{size:,.{decimals}f}"
+    return f"{MINUS if value < 0 else '+' * signed}{size:,.{decimals}f}"
 
 
 def decimal(number: float) -> str:
-    return f"{number:z.2f}".replace("-", _MINUS)
+    return f"{number:z.2f}".replace("-", MINUS)
 
 
 def percent(share: float | None) -> str:

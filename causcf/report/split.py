@@ -2,14 +2,12 @@
 
 import math
 
-from causcf.evaluation.wording import MISSING
+from causcf.evaluation.wording import MINUS, MISSING
 from causcf.report import page, split_charts
 from causcf.split_treatment.result import Result
 from causcf.split_treatment.selection import FIRM_EVIDENCE
 from causcf.split_treatment.validation import WEAK_F
 from causcf_core.statistics.instrumental import Interval
-
-_MINUS = "\N{MINUS SIGN}"
 
 
 def amount(value: float | None, signed: bool = True) -> str:
@@ -20,7 +18,7 @@ def amount(value: float | None, signed: bool = True) -> str:
     if size < 1e-12:
         return "0"
     digits = f"{size:,.{max(0, 2 - math.floor(math.log10(size)))}f}" if 1e-5 <= size < 1e12 else f"{size:.1e}"
-    return (_MINUS if value < 0 else "+" * signed) + digits
+    return (MINUS if value < 0 else "+" * signed) + digits
 
 
 def interval(pieces: list[Interval]) -> str:

@@ -19,8 +19,9 @@ from causcf.split_treatment.study import Events, Study
 from causcf_core.errors import InputError, suggest
 from causcf_core.tables import Column, Spelling, open_table
 from causcf_core.tables.columns import fold
+from causcf_core.tables.times import MICROSECOND
+from causcf_core.tables.versions import index_in
 
-_MICROSECOND = timedelta(microseconds=1)
 _MOST_CELLS = 600_000_000  # people x event names x steps
 
 
@@ -101,7 +102,7 @@ def _offsets(times: np.ndarray, start: datetime) -> np.ndarray:
 
 
 def _within(offsets: np.ndarray, begin: timedelta, length: timedelta) -> np.ndarray:
-    return (offsets >= begin // _MICROSECOND) & (offsets < (begin + length) // _MICROSECOND)
+    return (offsets >= begin // MICROSECOND) & (offsets < (begin + length) // MICROSECOND)
 
 
 def _check_window(
@@ -115,7 +116,7 @@ def _check_window(
             f"{begin + length:%Y-%m-%d %H:%M} UTC. The log runs from {first} to {last}. Check `start`."
         )
     first, last = (
-        int(end) * _MICROSECOND for end in _offsets(np.array([log.time.min(), log.time.max()]), begin)
+        int(end) * MICROSECOND for end in _offsets(np.array([log.time.min(), log.time.max()]), begin)
     )
     if (short := max(first, timedelta(0)) + max(length - last, timedelta(0))) <= 2 * step:
         return ()
@@ -186,7 +187,7 @@ def roster(
     columns = {name: people.covariates[name] for name in recipe.static}
     for event in recipe.counted:
         chosen = np.flatnonzero(early & log.is_named(event) & (rows >= 0))
-        steps = offsets[chosen] // (windows.step // _MICROSECOND) + recipe.steps
+        steps = offsets[chosen] // (windows.step // MICROSECOND) + recipe.steps
         counts = (
             np.bincount(steps * size + rows[chosen], minlength=recipe.steps * size)
             .reshape(-1, size)
@@ -207,7 +208,7 @@ def roster(
 
 def _rows(log: Log, people: People) -> np.ndarray:
     """Each event's row among `people`, or -1."""
-    return pc.index_in(log.ids, people.ids).fill_null(-1).to_numpy().astype(np.int64)[log.person]
+    return index_in(log.ids, people.ids).astype(np.int64)[log.person]
 
 
 def follow_up(people: People, log: Log, study: Study, start: datetime) -> People:
@@ -231,7 +232,7 @@ def follow_up(people: People, log: Log, study: Study, start: datetime) -> People
 
     uses, results = log.is_named(study.proxy) & (rows >= 0), log.is_named(study.outcome) & (rows >= 0) & after
     if windows.measure == "active":
-        steps = (offsets[results] - windows.during // _MICROSECOND) // (windows.step // _MICROSECOND)
+        steps = (offsets[results] - windows.during // MICROSECOND) // (windows.step // MICROSECOND)
         outcome = np.bincount(np.unique(steps * size + rows[results]) % size, minlength=size).astype(
             np.float64
         )

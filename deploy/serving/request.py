@@ -137,5 +137,6 @@ def _check_names(given: Any, specs: dict[str, Spec], where: str) -> None:
     raise Refusal(" ".join(faults))
 
 
-def _listed(names: list[str], most: int = 10) -> str:
-    return ", ".join(map(show, names[:most])) + (f" and {len(names) - most} more" * (len(names) > most))
+def _listed(names: list[str]) -> str:
+    shown, others = names[:10], names[10:]
+    return ", ".join(map(show, shown)) + (f" and {len(others)} more" if others else "")

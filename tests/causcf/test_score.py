@@ -126,6 +126,7 @@ def test_a_frames_index_names_its_users(shop, everything):
     pd.testing.assert_frame_equal(own, best(listed, 1), atol=1e-6)
 
 
-def test_many_batches_of_users_give_the_same_top(shop, everything, monkeypatch):
+def test_many_batches_of_users_and_of_items_give_the_same_top(shop, everything, monkeypatch):
     monkeypatch.setattr("causcf.scoring.effects._USERS_PER_BATCH", 7)
+    monkeypatch.setattr("trainer.scoring._ITEMS_PER_TILE", len(ITEMS) // 2 - 1)
     pd.testing.assert_frame_equal(causcf.score(shop, top=3), best(everything, 3), atol=1e-6)

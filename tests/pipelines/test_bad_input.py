@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 from causcf_core.errors import InputError
+from pipelines.plan import open_logs
 from pipelines.prepare import prepare
 from pipelines.runner import opens_ports
 from tests.pipelines.messy_logs import START, messy_logs, write_job
@@ -146,3 +147,10 @@ def test_which_flags_open_ports():
 def test_files_and_headers_are_checked_without_beam():
     script = "import sys, pipelines.prepare; sys.exit('apache_beam' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_a_misspelt_name_in_ignore_is_pointed_out(tmp_path, capsys):
+    job = write_job(tmp_path, messy_logs(), ignore=["LIKES", "categroy"])
+    open_logs(job.logs)
+    said = capsys.readouterr().err
+    assert "'categroy'. Did you mean 'category'?" in said and "LIKES" not in said
