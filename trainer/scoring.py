@@ -94,11 +94,11 @@ class Scorer:
         return best.ravel()[order], self._named(**in_order)
 
     def _best_rows(self, users: np.ndarray, tiles: list[tuple[int, tf.Tensor]], count: int) -> np.ndarray:
-        found = [(start, *self._choose(users, items, min(count, len(items)))) for start, items in tiles]
-        rows = np.hstack([start + rows.numpy() for start, rows, _ in found])
+        found = [self._choose(users, items, min(count, len(items))) for _, items in tiles]
+        rows = np.hstack([start + own.numpy() for (start, _), (own, _) in zip(tiles, found, strict=True)])
         if len(found) == 1:
             return rows
-        best = tf.math.top_k(tf.concat([values for *_, values in found], axis=1), count).indices
+        best = tf.math.top_k(tf.concat([values for _, values in found], axis=1), count).indices
         return np.take_along_axis(rows, best.numpy(), axis=1)
 
     def _tower(self, signature: str, key: str, ids: pa.Array, features: pa.Table) -> dict[str, np.ndarray]:
