@@ -83,6 +83,12 @@ def read_pairs(path: str, manifest: Manifest) -> tf.data.Dataset:
     )
 
 
+class MeanOfList(keras.layers.Layer):
+    def call(self, values, mask):
+        present = tf.cast(mask, tf.float32)[..., None]
+        return tf.math.divide_no_nan(tf.reduce_sum(values * present, 1), tf.reduce_sum(present, 1))
+
+
 class Tower(keras.Model):
     def __init__(self, key: str, id_rows: int, features: Features) -> None:
         super().__init__()
@@ -97,9 +103,9 @@ class Tower(keras.Model):
         }
         for feature in *features.categories, *features.lists:
             lookup = keras.layers.StringLookup(vocabulary=list(feature.vocabulary), mask_token="")
-            layers = [lookup, keras.layers.Embedding(lookup.vocabulary_size(), 8)]
-            pooling = [keras.layers.GlobalAveragePooling1D()] if feature in features.lists else []
-            self.embed[feature.name] = keras.Sequential(layers + pooling)
+            is_list = feature in features.lists
+            layers = [lookup, keras.layers.Embedding(lookup.vocabulary_size(), 8, mask_zero=is_list)]
+            self.embed[feature.name] = keras.Sequential(layers + [MeanOfList()] * is_list)
         hidden = [keras.layers.Dense(width, "relu") for width in WIDTHS[:-1]]
         self.network = keras.Sequential([*hidden, keras.layers.Dense(WIDTHS[-1])])
 

@@ -2,7 +2,8 @@
 
     python benchmarks/run_speed.py
 
-7.2M pairs at the paper's widths. The baseline is handed the join. It fits on the training days and gives
+7.2M pairs with the paper's 62 + 50 features, and default settings (towers of 64-16).
+The baseline is handed the join. It fits on the training days and gives
 the held-out day's effects. Its table is kept small: float32, with one column for a list's first value.
 """
 

@@ -2,7 +2,8 @@
 
     python benchmarks/score_speed.py [USERS]
 
-The model is the default one, on the paper's widths. Ours is timed from the job file to a Parquet file,
+The model is the default one (towers of 64-16), on the paper's 62 + 50 features.
+Ours is timed from the job file to a Parquet file,
 for all users. The baseline is timed on a few users, with its model loaded and its features in tensors.
 """
 

@@ -46,13 +46,14 @@ def million_items(folder: Path) -> str:
 
 
 def heavy_user(folder: Path) -> str:
-    """Half of all sessions are one user's, as a crawler's or a shared account's might be."""
+    """Half of all sessions and purchases are one user's, as when all guests share an id."""
     job = feed(folder)
 
     def merged(table: pa.Table) -> pa.Array:
         return pc.if_else(_number(table["user_id"]) % 2 == 0, "u0", table["user_id"].cast(pa.string()))
 
-    _replace(folder / "exposures.parquet", "user_id", merged)
+    for name in "exposures", "purchases":
+        _replace(folder / f"{name}.parquet", "user_id", merged)
     return job
 
 

@@ -2,9 +2,10 @@
 
     python benchmarks/time_to_loss.py [SESSIONS]
 
-The two are one model, at the paper's widths. The baseline is checked four times an epoch, and stops after a
-whole epoch without gain. Ours is checked once an epoch. Both clocks include tracing, and neither the checks.
-The default feed has 2.4M pairs, which the baseline's records make 5 GB.
+The two have one formula, at the paper's widths and towers. Only ours has an L2 penalty and a schedule for its
+rate. The baseline is checked four times an epoch, and stops after a whole epoch without gain. Ours is checked
+once an epoch. Both clocks include tracing, and neither the checks. The default feed has 2.4M pairs, which the
+baseline's records make 5 GB.
 """
 
 import itertools

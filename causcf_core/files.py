@@ -17,8 +17,10 @@ def is_local(path: str) -> bool:
     return "://" not in path
 
 
-def absolute(path: str) -> str:
-    return os.path.abspath(path) if is_local(path) else path
+def resolve(path: str) -> str:
+    """One spelling for each place: on this machine's disk, its absolute path without links."""
+    is_on_disk = is_local(path) or path.startswith("file://")
+    return os.path.realpath(locate(path)[1]) if is_on_disk else path.rstrip("/")
 
 
 def locate(path: str) -> tuple[fs.FileSystem, str]:

@@ -1,5 +1,6 @@
 """Scores users and items in bulk through an export, so that the numbers are those that get served."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -41,15 +42,8 @@ class Scorer:
     def __init__(self, export: str) -> None:
         self.card = read_card(export)
         self._named = Effects if self.card.yields_effect else Scores
-        self._loaded = loaded = tf.saved_model.load(export)
-
-        # XLA fuses a formula's many steps over the grid into one pass. It compiles once for each shape.
-        @tf.function(jit_compile=True, autograph=False)
-        def choose(users: tf.Tensor, items: tf.Tensor, count: int) -> tuple[tf.Tensor, tf.Tensor]:
-            best = loaded.signatures["top"](users=users, items=items, count=tf.constant(count))
-            return best["item_row"], best["ite" if "ite" in best else "score"]
-
-        self._choose = choose
+        self._loaded = tf.saved_model.load(export)
+        self._compiled: dict[tuple[int, ...], Callable[..., tuple[tf.Tensor, tf.Tensor]]] = {}
 
     def known_items(self) -> pa.Array:
         return pa.array(self._call("catalogue")["item_id"], pa.string())
@@ -82,10 +76,7 @@ class Scorer:
     def top(self, users: np.ndarray, items: np.ndarray, count: int) -> tuple[np.ndarray, Effects | Scores]:
         """The rows of each user's best items, and their results, all [users, count]. Exact."""
         count = min(count, len(items))
-        tiles = [(part.start, tf.constant(items[part])) for part in _slices(len(items), _ITEMS_PER_TILE)]
-        padded = np.pad(users, [(0, -len(users) % _USERS_PER_TILE), (0, 0)])
-        parts = [self._best_rows(padded[part], tiles, count) for part in _slices(len(users), _USERS_PER_TILE)]
-        best = np.sort(np.concatenate(parts)[: len(users)], axis=1)
+        best = self._best_rows(users, items, count)
         # The compiler rounds differently, so the numbers and their order come from the graph that is served.
         results = self.results(users, items, np.repeat(np.arange(len(users)), count), best.ravel())
         order = np.argsort(-results.ranked_by.reshape(best.shape), axis=1, kind="stable")
@@ -93,13 +84,35 @@ class Scorer:
         in_order = {name: values[order] for name, values in results._asdict().items() if values is not None}
         return best.ravel()[order], self._named(**in_order)
 
-    def _best_rows(self, users: np.ndarray, tiles: list[tuple[int, tf.Tensor]], count: int) -> np.ndarray:
-        found = [self._choose(users, items, min(count, len(items))) for _, items in tiles]
-        rows = np.hstack([start + own.numpy() for (start, _), (own, _) in zip(tiles, found, strict=True)])
-        if len(found) == 1:
-            return rows
-        best = tf.math.top_k(tf.concat([values for _, values in found], axis=1), count).indices
-        return np.take_along_axis(rows, best.numpy(), axis=1)
+    def _best_rows(self, users: np.ndarray, items: np.ndarray, count: int) -> np.ndarray:
+        """[users, count], rising. The grid is cut into tiles, whose best then compete."""
+        if count == len(items):
+            return np.tile(np.arange(count), (len(users), 1))
+        starts = range(0, len(items), _ITEMS_PER_TILE)
+        tiles = [tf.constant(items[start : start + _ITEMS_PER_TILE]) for start in starts]
+        size = min(_USERS_PER_TILE, 1 << (len(users) - 1).bit_length())
+        padded, parts = np.pad(users, [(0, -len(users) % size), (0, 0)]), []
+        for part in _slices(len(users), size):
+            found = [self._choose(tf.constant(padded[part]), tile, min(count, len(tile))) for tile in tiles]
+            rows = np.hstack([start + own.numpy() for start, (own, _) in zip(starts, found, strict=True)])
+            if len(tiles) > 1:
+                best = tf.math.top_k(tf.concat([values for _, values in found], axis=1), count).indices
+                rows = np.take_along_axis(rows, best.numpy(), axis=1)
+            parts.append(rows)
+        return np.sort(np.concatenate(parts)[: len(users)], axis=1)
+
+    def _choose(self, users: tf.Tensor, items: tf.Tensor, count: int) -> tuple[tf.Tensor, tf.Tensor]:
+        """XLA fuses a formula's many steps over the grid into one pass. It compiles once for each shape."""
+        if (shape := (len(users), len(items), count)) not in self._compiled:
+            top = self._loaded.signatures["top"]
+
+            @tf.function(jit_compile=True, autograph=False)
+            def choose(users: tf.Tensor, items: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+                best = top(users=users, items=items, count=tf.constant(count))
+                return best["item_row"], best["ite" if "ite" in best else "score"]
+
+            self._compiled[shape] = choose.get_concrete_function(users, items)
+        return self._compiled[shape](users, items)
 
     def _tower(self, signature: str, key: str, ids: pa.Array, features: pa.Table) -> dict[str, np.ndarray]:
         table = pa.table([ids, *features.columns], names=[key, *features.column_names])

@@ -18,7 +18,8 @@ class _Parcels:
     """One for each server, sent for when a step first needs it, so that the gradient tape sees it."""
 
     def __init__(self, variables: Sequence[tf.Variable]) -> None:
-        self._small = {id(variable): variable for variable in variables if is_small(variable)}
+        whole = [variable for variable in variables if not hasattr(variable, "_sharded_container")]
+        self._small = {id(variable): variable for variable in whole if is_small(variable)}
         self._arrived: dict[int, tf.Tensor] = {}
 
     def read(self, variable: tf.Variable) -> tf.Tensor:

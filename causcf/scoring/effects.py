@@ -32,16 +32,27 @@ class Shelf(NamedTuple):
 
 
 class JobScorer:
-    """The latest export of the job's model, with the job's items. Beam sends it to workers unloaded."""
+    """The latest export of the job's model, with the job's items."""
 
     def __init__(self, job: Job) -> None:
-        self._records = job.records
+        self._job = job
         self._export = exports.latest_export(job, job.train.model)
         self._card = card = exports.read_card(self._export)
         if card.caveat:
             progress.say(f"Warning: {card.caveat}")
-        self.users, self._items = Origin.open(job, "user", card.user_features), read_catalogue(job, card)
+        self.users = Origin.open(job, "user", card.user_features)
+        self._catalogue: Directory | None = read_catalogue(job, card)
         self._loaded: Scorer | None = None
+
+    def __getstate__(self) -> dict[str, object]:
+        """Beam's workers read the items and load the model for themselves."""
+        return vars(self) | {"_catalogue": None, "_loaded": None}
+
+    @property
+    def _items(self) -> Directory:
+        with _loading:
+            self._catalogue = self._catalogue or read_catalogue(self._job, self._card)
+        return self._catalogue
 
     @property
     def _scorer(self) -> "Scorer":
@@ -98,9 +109,12 @@ class JobScorer:
 
     def shards(self) -> dict[str, Shard]:
         """By path. They name the users who are in the logs alone. With a users table they may be gone."""
-        if self.users.source and not files.exists(manifest_path(self._records)):
+        if self.users.source and not files.exists(manifest_path(self._job.records)):
             return {}
-        return {files.join(self._records, shard.path): shard for shard in read_manifest(self._records).shards}
+        return {
+            files.join(self._job.records, shard.path): shard
+            for shard in read_manifest(self._job.records).shards
+        }
 
     def _table(
         self, user_id: pa.Array, item_id: pa.Array, results: "Effects | Scores", supported: np.ndarray

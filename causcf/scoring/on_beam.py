@@ -28,6 +28,7 @@ from pipelines.scratch import Scratch
 from pipelines.spill import Buckets
 
 _SUCCESS = "_SUCCESS"
+_OURS = re.compile(rf"part-\d+\.(csv|parquet)|{_SUCCESS}")
 _USERS_PER_BUCKET = 100_000
 _CANDIDATES_PER_BUCKET = 2_000_000
 _SHARDS_PER_READ = 16
@@ -40,11 +41,10 @@ _loading = threading.Lock()
 def rank_on_beam(
     job: Job, count: int, candidates: "Rows | None", out: str, beam_flags: Sequence[str]
 ) -> None:
-    suffix = suffix_of(out)
+    suffix, out = suffix_of(out), files.resolve(out)
     _refuse_foreign_folder(out)
     listed = None if candidates is None else open_rows(job, candidates, "candidates")
     own = listed if listed and "user_id" in listed.names else None
-    shared = listed.read()["item_id"].combine_chunks() if listed and not own else None
     scorer, pipeline = JobScorer(job), make_pipeline(beam_flags)
     from pipelines.by_user import Read, map_buckets  # imports Beam
 
@@ -66,9 +66,9 @@ def rank_on_beam(
     )
 
     # Beside the result, since files move only within a file system.
-    folder, name = posixpath.split(files.absolute(out))
+    folder, name = posixpath.split(out)
     scratch = Scratch(files.join(folder, f".{name}.spill"))
-    work = _Ranking(scratch, scorer, count, shared, bool(own), suffix)
+    work = _Ranking(scratch, scorer, count, None if own else listed, bool(own), suffix)
     scratch.begin()
     try:
         progress.say("Scoring on Beam.")
@@ -92,14 +92,15 @@ class _Ranking:
     scratch: Scratch
     scorer: JobScorer
     count: int
-    shared: pa.Array | None  # the candidates of every user
+    shared: Source | None  # the candidates of every user
     each_has_own: bool
     suffix: str
 
     def __call__(self, bucket: int, tables: Mapping[str, pa.Table]) -> None:
         with _loading:
             if self.scratch.run not in _loaded:
-                shelf = None if self.each_has_own else self.scorer.shelf(self.shared)
+                shared = self.shared.read()["item_id"].combine_chunks() if self.shared else None
+                shelf = None if self.each_has_own else self.scorer.shelf(shared)
                 _loaded[self.scratch.run] = self.scorer, shelf
         scorer, shelf = _loaded[self.scratch.run]
         users = scorer.users.part(tables.get("users"), tables.get("days"))
@@ -115,8 +116,8 @@ class _Ranking:
 
 def _refuse_foreign_folder(out: str) -> None:
     """A folder is replaced whole, so it may hold only an earlier result."""
-    names = files.list_names(out) if files.exists(out) and not files.info(out).is_file else []
-    if foreign := [name for name in names if not re.fullmatch(rf"part-\d+\.(csv|parquet)|{_SUCCESS}", name)]:
+    entries = files.list_entries(out) if files.exists(out) and not files.info(out).is_file else []
+    if foreign := [e.base_name for e in entries if not (e.is_file and _OURS.fullmatch(e.base_name))]:
         raise InputError(f"{out} holds {foreign[0]!r}, which would be lost. Choose another name for --out.")
 
 

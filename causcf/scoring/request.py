@@ -16,7 +16,7 @@ from causcf_core.records.shards import read_user_ids
 from causcf_core.settings import Job
 from causcf_core.tables import Column, Source, Spelling, from_frame, open_table
 from causcf_core.tables.logs import given_tables
-from causcf_core.tables.paths import find_files
+from causcf_core.tables.paths import would_disturb
 from causcf_core.tables.source import empty_table
 
 if TYPE_CHECKING:
@@ -65,12 +65,14 @@ def answer_top(job: Job, count: int, candidates: "Rows | None") -> Iterator[pa.T
 def refuse_to_overwrite_input(out: str, job: Job, *given: "Rows | None") -> None:
     places = [getattr(job.logs, name) for name in given_tables(job.logs)]
     places += [os.fspath(rows) for rows in given if isinstance(rows, str | os.PathLike)]
-    inputs = set()
-    for place in places if files.exists(out) else ():
-        with contextlib.suppress(InputError):  # scoring does not need every log to be there still
-            inputs |= {os.path.realpath(found.path) for found in find_files(place, "input")}
-    if any(f"{path}/".startswith(f"{os.path.realpath(out)}/") for path in inputs):
-        raise InputError(f"{out} is also an input, and would be overwritten. Choose another name for --out.")
+    for place in places:
+        if would_disturb(out, place):
+            raise InputError(
+                f"{out} is also an input, or would become a part of {place}. Choose another name for --out."
+            )
+    for folder in job.records, files.join(job.output, "models"):
+        if would_disturb(out, folder):
+            raise InputError(f"{out} would disturb {folder}. Choose another name for --out.")
 
 
 def open_rows(job: Job, rows: "Rows | None", name: str) -> Source:

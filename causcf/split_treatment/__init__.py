@@ -80,8 +80,10 @@ def rank_people(
 
 
 def _spare_inputs(path: str, study: Study, *others: str) -> None:
+    from causcf_core.tables.paths import would_disturb
+
     tables = [study.logs, *others, study.events.people if study.events else None]
     tables += [study.experiment.path, study.experiment.events] if study.experiment else []
     for table in filter(None, tables):
-        if f"{os.path.realpath(path)}/".startswith(f"{os.path.realpath(table)}/"):
+        if would_disturb(path, table):
             raise InputError(f"{path} would overwrite or become part of {table}. Write somewhere else.")

@@ -33,7 +33,7 @@ _MAX_STEPS = 30
 class Baseline:
     slot_terms: np.ndarray  # [replicates, slots]
     coefficients: np.ndarray  # [replicates, terms]: the mood at each knot, then the damping
-    rarity: np.ndarray  # [slots]: 1 at the purchase rate of all unseen pairs, and higher below it
+    rarity: np.ndarray  # [slots]: the purchase rate of all unseen pairs, over that of the slot's
     damped: np.ndarray  # [knots]: the curve that the damping acts on
 
     def rates(self, scores: np.ndarray) -> np.ndarray:
@@ -57,8 +57,7 @@ def fit_baseline(pairs: np.ndarray, bought: np.ndarray, scores: np.ndarray) -> B
     rate = (slot_bought.sum() + 0.5) / (slot_pairs.sum() + 1)
     slot = np.arange(len(slot_pairs))
     near = np.abs(slot[:, None] - slot) <= _RARITY_SLOTS
-    # The root, since what sells well in this session also sells somewhat better outside it.
-    rarity = 2 * np.sqrt(rate * (near @ slot_pairs + 1 / rate) / (near @ slot_bought + 1)) - 1
+    rarity = rate * (near @ slot_pairs + 1 / rate) / (near @ slot_bought + 1)
     slot_terms = special.logit((slot_bought + rate) / (slot_pairs + 1))
     # Exits after a find bend the mood, so a first fit with a straight line finds the curve to damp.
     damped, trust = _TYPICAL_MOOD * KNOTS, 1 - 1 / (1 + (slot_bought.sum() / _PURCHASES_FOR_PILOT) ** 2)

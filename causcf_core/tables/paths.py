@@ -1,5 +1,6 @@
 """The files that a path, a folder or a glob stands for."""
 
+import contextlib
 import fnmatch
 import posixpath
 import re
@@ -26,10 +27,7 @@ class Found:
 def find_files(location: str, table: str) -> list[Found]:
     """Every data file at `location`, in order of name."""
     try:
-        root = location
-        while _WILDCARD.search(root) and not files.exists(root):
-            root = posixpath.dirname(root)
-        pattern = [part for part in location[len(root) :].split("/") if part]
+        root, pattern = _split_glob(location)
         entries = dict(_walk(root, files.info(root), pattern))
     except (OSError, ValueError) as error:
         raise InputError(f"{location}: the {table} table cannot be opened: {error}") from None
@@ -40,6 +38,42 @@ def find_files(location: str, table: str) -> list[Found]:
         Found(path, entry.size, entry.mtime_ns, _partitions(path[len(root) :]))
         for path, entry in entries.items()
     ]
+
+
+def would_disturb(path: str, location: str) -> bool:
+    """Whether writing at `path` would replace any of the table at `location`, or be read as a part of it."""
+    root, pattern = _split_glob(location)
+    path, root = files.resolve(path), files.resolve(root)
+    if f"{root}/".startswith(f"{path}/"):
+        return True
+    if path.startswith(f"{root.rstrip('/')}/") and _may_match(
+        path[len(root) :].strip("/").split("/"), pattern
+    ):
+        return True
+    with contextlib.suppress(InputError):  # the table may be gone
+        # It may also hold links to files elsewhere.
+        found = find_files(location, "input") if files.exists(path) else []
+        return any(f"{files.resolve(file.path)}/".startswith(f"{path}/") for file in found)
+    return False
+
+
+def _split_glob(location: str) -> tuple[str, list[str]]:
+    root = location
+    while _WILDCARD.search(root) and not files.exists(root):
+        root = posixpath.dirname(root)
+    return root, [part for part in location[len(root) :].split("/") if part]
+
+
+def _may_match(names: list[str], pattern: list[str]) -> bool:
+    if not names or not pattern:
+        return not pattern and all(map(_is_data, names))
+    if pattern[0] == "**":
+        return _may_match(names, pattern[1:]) or (_is_data(names[0]) and _may_match(names[1:], pattern))
+    return (
+        _is_data(names[0])
+        and fnmatch.fnmatchcase(names[0], pattern[0])
+        and _may_match(names[1:], pattern[1:])
+    )
 
 
 def _walk(path: str, entry: fs.FileInfo, pattern: list[str]) -> Iterator[tuple[str, fs.FileInfo]]:

@@ -130,3 +130,12 @@ def test_many_batches_of_users_and_of_items_give_the_same_top(shop, everything, 
     monkeypatch.setattr("causcf.scoring.effects._USERS_PER_BATCH", 7)
     monkeypatch.setattr("trainer.scoring._ITEMS_PER_TILE", len(ITEMS) // 2 - 1)
     pd.testing.assert_frame_equal(causcf.score(shop, top=3), best(everything, 3), atol=1e-6)
+
+
+@pytest.mark.parametrize("beam_flags", [None, []])
+@pytest.mark.parametrize(
+    "out", ["file://{}/purchases.parquet", "{}/out/records/a.csv", "{}/out/models/a.csv"]
+)
+def test_inputs_and_results_are_spared_under_any_spelling(shop, out, beam_flags):
+    with pytest.raises(causcf.InputError, match="another name for --out"):
+        causcf.score(shop, top=1, out=out.format(shop.parent), beam_flags=beam_flags)

@@ -58,6 +58,10 @@ def test_a_result_is_replaced_only_by_a_whole_one_and_other_files_are_kept(shop,
     (out / "notes.txt").write_text("mine")
     with pytest.raises(causcf.InputError, match=r"notes\.txt"):
         causcf.score(shop, top=1, out=out, beam_flags=[])
+    (out / "notes.txt").unlink()
+    (out / "part-9.csv").mkdir()
+    with pytest.raises(causcf.InputError, match=r"part-9\.csv"):
+        causcf.score(shop, top=1, out=out, beam_flags=[])
     with pytest.raises(causcf.InputError, match="order of --pairs"):
         causcf.score(shop, OWN, out=out, beam_flags=[])
 

@@ -72,7 +72,8 @@ def test_the_registry_answers_without_tensorflow():
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_every_model_takes_levels_weights_and_amounts(with_everything, name):
+def test_every_model_takes_levels_weights_and_amounts(with_everything, name, monkeypatch):
+    monkeypatch.setattr("trainer.weights._SMALL", 0)  # as if every table were large
     data, batch = with_everything
     model = shaken(data, name)
     results = model.results(*vectors(model, batch), batch.pairs)
