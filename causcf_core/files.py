@@ -109,6 +109,11 @@ def open_input(path: str) -> pa.NativeFile:
     return system.open_input_file(inner)
 
 
+def open_mapped(path: str) -> pa.NativeFile:
+    """Reads copy nothing if the file is local. For our own files, which nobody changes meanwhile."""
+    return pa.memory_map(path) if is_local(path) else open_input(path)
+
+
 def read_bytes(path: str) -> bytes:
     with open_input(path) as source:
         return source.read()

@@ -60,6 +60,8 @@ def distinct_rows(*columns: np.ndarray) -> list[np.ndarray]:
     for column, width in zip(columns[1:], widths[1:], strict=True):
         packed <<= width
         packed |= column
+    if (packed[1:] > packed[:-1]).all():  # as logs usually are
+        return list(columns)
     packed.sort()
     packed = packed[is_run_start(packed)]
     unpacked = []
@@ -67,6 +69,16 @@ def distinct_rows(*columns: np.ndarray) -> list[np.ndarray]:
         unpacked.append((packed & ((1 << width) - 1)).astype(column.dtype, copy=False))
         packed >>= width
     return unpacked[::-1]
+
+
+def has_repeats(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether any row of two columns of non-negative integers occurs twice."""
+    size = int(second.max(initial=0)) + 1
+    packed = first.astype(np.min_scalar_type((int(first.max(initial=0)) + 1) * size))
+    packed *= size
+    packed += second.astype(packed.dtype)
+    packed.sort()
+    return not is_run_start(packed).all()
 
 
 def to_offsets(lengths: np.ndarray) -> np.ndarray:

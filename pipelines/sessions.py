@@ -6,7 +6,16 @@ import pyarrow as pa
 from causcf_core.errors import InputError
 from causcf_core.tables.times import DAY, to_microseconds
 from causcf_core.tables.versions import LATEST, index_in
-from pipelines.arrays import distinct_rows, encode, is_run_start, list_lengths, nest, to_offsets, unnest
+from pipelines.arrays import (
+    distinct_rows,
+    encode,
+    has_repeats,
+    is_run_start,
+    list_lengths,
+    nest,
+    to_offsets,
+    unnest,
+)
 from pipelines.catalog import Catalog
 from pipelines.context import Context
 from pipelines.spill import Slice, gather
@@ -65,15 +74,8 @@ def _assemble(
     if context.logs.leaves and not context.logs.grid:
         _refuse_shared_positions(session, position, item, session_ids, context, catalog)
     unit = catalog.unit_codes(item, time[session]) if catalog.levels else item
-    session, unit, position = distinct_rows(session, unit, position)
-    first = is_run_start(session, unit)
-    if context.logs.treatments:
-        tally.sums["pairs", "several treatments"] += int(
-            (first[:-1] & ~first[1:] & (position[1:] < context.top_level)).sum()
-        )
-    session, unit, position = session[first], unit[first], position[first]
-    if context.logs.leaves:
-        session, position, unit = distinct_rows(session, position, unit)
+    if catalog.levels or not context.logs.leaves or has_repeats(session, unit):
+        session, position, unit = _first_showings(session, position, unit, context, tally)
 
     offsets = to_offsets(np.bincount(session))
     return pa.table(
@@ -86,6 +88,20 @@ def _assemble(
             "position": nest(offsets, position),
         }
     )
+
+
+def _first_showings(
+    session: np.ndarray, position: np.ndarray, unit: np.ndarray, context: Context, tally: Tally
+) -> list[np.ndarray]:
+    """One row for each session and unit, in order of position where the logs have positions."""
+    session, unit, position = distinct_rows(session, unit, position)
+    first = is_run_start(session, unit)
+    if context.logs.treatments:
+        tally.sums["pairs", "several treatments"] += int(
+            (first[:-1] & ~first[1:] & (position[1:] < context.top_level)).sum()
+        )
+    kept = [session[first], position[first], unit[first]]
+    return distinct_rows(*kept) if context.logs.leaves else kept
 
 
 def _refuse_shared_positions(

@@ -37,7 +37,7 @@ def save(path: str, table: pa.Table) -> str:
 
 
 def load(path: str) -> pa.Table:
-    with files.open_input(path) as source:
+    with files.open_mapped(path) as source:
         return pa.ipc.open_file(source).read_all()
 
 
@@ -59,7 +59,7 @@ def gather(slices: Iterable[Slice], table: str) -> pa.Table | None:
     """The rows that `slices` hold of one table, in an order that a retry repeats."""
     batches = []
     for piece in sorted(piece for piece in slices if piece.table == table):
-        with files.open_input(piece.path) as source:
+        with files.open_mapped(piece.path) as source:
             batches.append(pa.ipc.open_file(source).get_batch(piece.batch))
     return pa.Table.from_batches(batches) if batches else None
 
