@@ -7,6 +7,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from causcf_core.records import wire
 from causcf_core.tables.values import plain, single
 
 
@@ -95,3 +96,16 @@ def unnest(lists: pa.ChunkedArray) -> np.ndarray:
 
 def list_lengths(lists: pa.ChunkedArray) -> np.ndarray:
     return pc.list_value_length(lists).to_numpy()
+
+
+def take(table: pa.Table, rows: np.ndarray) -> pa.Table:
+    """As `table.take`. Arrow copies a row's bytes ten times as fast as it does the values of a `nest`."""
+
+    def take_column(column: pa.ChunkedArray) -> pa.Array | pa.ChunkedArray:
+        if not pa.types.is_large_list(column.type) or not pa.types.is_primitive(column.type.value_type):
+            return column.take(rows)
+        values = unnest(column)
+        taken = wire.slices(values, to_offsets(list_lengths(column))).take(rows)
+        return nest(*wire.flatten(taken, values.dtype)[::-1])
+
+    return pa.table([take_column(column) for column in table.columns], schema=table.schema)

@@ -15,6 +15,7 @@ from pipelines.arrays import (
     is_run_start,
     list_lengths,
     nest,
+    take,
     to_offsets,
     unnest,
 )
@@ -96,7 +97,7 @@ def _label_pairs(
     """The usable sessions, by user and time, with each pair's item row and flags."""
     user, user_ids = encode(sessions["user_id"])
     order = np.lexsort((sessions["time"].to_numpy(), user))
-    sessions, window = sessions.take(order).append_column("user", pa.array(user[order])), context.window
+    sessions, window = take(sessions, order).append_column("user", pa.array(user[order])), context.window
     bought, amounts = purchase_events(purchases, user_ids, catalog)
     if context.logs.count_exposures:
         sessions = merge_days(sessions, context, len(catalog.units.ids), tally)

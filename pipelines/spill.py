@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from causcf_core import files
 from causcf_core.tables.source import decode_ids
-from pipelines.arrays import hash_ids, to_offsets
+from pipelines.arrays import hash_ids, take, to_offsets
 from pipelines.scratch import Scratch
 
 _RESCATTER_BYTES = 2**27
@@ -92,7 +92,7 @@ class Buckets:
         first = int(group.min())
         group = (group - first).astype(np.uint16)  # NumPy sorts these by radix
         offsets = to_offsets(np.bincount(group))
-        ordered = decode_ids(rows.take(np.argsort(group, kind="stable")))
+        ordered = decode_ids(take(rows, np.argsort(group, kind="stable")))
         whole = pa.record_batch([column.chunk(0) for column in ordered.columns], schema=ordered.schema)
         batches = {
             first + int(at): whole[offsets[at] : offsets[at + 1]] for at in np.flatnonzero(np.diff(offsets))

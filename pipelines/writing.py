@@ -19,7 +19,7 @@ from causcf_core.tables.times import to_datetime
 from causcf_core.tables.values import plain
 from causcf_core.tables.versions import take_rows
 from pipelines import history, spill
-from pipelines.arrays import is_run_start, list_lengths, to_offsets, unnest
+from pipelines.arrays import is_run_start, list_lengths, take, to_offsets, unnest
 from pipelines.catalog import Catalog, finish_items
 from pipelines.checks import check_pairs, warn_of_doubts
 from pipelines.context import Context
@@ -87,7 +87,7 @@ def write_shards(bucket: int, inputs: list[Labelled], tally: Tally, context: Con
         )
         for index, part in enumerate(_cut_between_users(rows, user[rows], lengths[rows], count)):
             name = f"{split}-{bucket:05}-{index:03}.tfrecord"
-            shuffled = sessions.take(part[np.argsort(rank[part])])
+            shuffled = take(sessions, part[np.argsort(rank[part])])
             tally.gather("shards", (_write(name, split, shuffled, users, context, layout, tally),))
 
 

@@ -123,8 +123,10 @@ def gather(data: np.ndarray, start: np.ndarray, end: np.ndarray) -> pa.Array:
 
 def frame(records: pa.Array) -> pa.Buffer:
     """The content of a TFRecord file."""
-    lengths = rows(pc.binary_length(records).to_numpy().astype("<u8")[:, None])
-    data, _ = flatten(concatenate(lengths, _checksums(lengths), records, _checksums(records)), "u1")
+    distinct, place = np.unique(pc.binary_length(records).to_numpy(), return_inverse=True)
+    lengths = rows(distinct.astype("<u8")[:, None])
+    headers = concatenate(lengths, _checksums(lengths)).take(place)
+    data, _ = flatten(concatenate(headers, records, _checksums(records)), "u1")
     return pa.py_buffer(data)
 
 
