@@ -23,7 +23,7 @@ from causcf_core.features import conform
 
 TOP = 50
 BASELINE_USERS = 240
-USERS_PER_CALL = 4  # the fastest of 1 to 12
+USERS_PER_CALL = 4  # 11,000 pairs; larger calls are no faster
 
 
 class EveryPair:
