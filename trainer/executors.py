@@ -112,20 +112,23 @@ class OnCluster:
     def map(
         self, function: Callable[..., Any], calls: Iterable[tuple[Any, ...]], at_once: Callable[[], int]
     ) -> Iterator[Any]:
-        running: set[futures.Future[Any]] = set()
+        running: dict[futures.Future[Any], Any] = {}  # each with the remote value that it fetches
         for call in calls:
             # With no cap to enforce, a queue keeps workers from waiting for the chief.
             while len(running) >= (cap if (cap := at_once()) < self.workers else 2 * self.workers):
                 yield self._take_finished(running)
-            running.add(self._waiting.submit(self._coordinator.schedule(function, args=call).fetch))
+            value = self._coordinator.schedule(function, args=call)
+            running[self._waiting.submit(value.fetch)] = value
         while running:
             yield self._take_finished(running)
         self._coordinator.join()
 
-    def _take_finished(self, running: set[futures.Future[Any]]) -> Any:
+    def _take_finished(self, running: dict[futures.Future[Any], Any]) -> Any:
         finished = next(futures.as_completed(running))
-        running.remove(finished)
+        value = running.pop(finished)
         self._note_progress()
         if finished.exception():
             self._coordinator.join()  # raises the first failure, for which the other calls were cancelled
+            # Otherwise a worker was lost before it sent its result, and another has redone the call.
+            return value.fetch()
         return finished.result()
