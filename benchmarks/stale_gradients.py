@@ -31,6 +31,12 @@ from trainer.ramp import workers_at_once
 WORKERS, BATCH_PAIRS, STEPS, TARGET = 201, 65_536, 800, 0.9
 
 
+def _any_length(column):
+    if column is None:
+        return tf.type_spec_from_value(None)
+    return tf.TensorSpec([None, *column.shape[1:]], column.dtype)
+
+
 class LateTrainer:
     def __init__(self, data, name):
         model = build_model(data, Train(model=name, batch_pairs=BATCH_PAIRS))
@@ -47,9 +53,7 @@ class LateTrainer:
         def apply(gradients):
             optimizer.apply_gradients(zip(gradients, variables, strict=True))
 
-        spec = tf.nest.map_structure(
-            lambda x: tf.TensorSpec([None, *x.shape[1:]], x.dtype), self._training[0]
-        )
+        spec = tf.nest.map_structure(_any_length, self._training[0])
         self._loss = tf.function(lambda batch: loss(batch), input_signature=[spec], autograph=False)
         self._gradients = tf.function(
             lambda batch: tf.gradients(loss(batch, True), variables), input_signature=[spec], autograph=False
