@@ -2,7 +2,7 @@
 
     python benchmarks/stale_gradients.py [MODEL]
 
-Batches are the largest that the defaults choose, and the learning rate stays put, as in the first epoch of a
+Batches have 65,536 pairs and the learning rate stays put, as in the first epoch of a
 huge log. The ramp reaches 201 workers only after hours of steps on one machine. So after its start the run
 skips there: Adagrad's accumulators are set to what they would have reached at their latest rate of growth.
 Exits 1 unless the ramp keeps 90% of what one worker gains in held-out loss, both before and after the skip.

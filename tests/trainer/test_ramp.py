@@ -4,10 +4,11 @@ from hypothesis import strategies as st
 from trainer.ramp import workers_at_once
 
 
-def test_one_worker_starts_and_the_papers_201_all_join_within_its_first_epoch():
+def test_one_worker_starts_and_those_beyond_eight_join_slowly():
     assert workers_at_once(0, 65_536, 1.0) == workers_at_once(49, 256, 0.1) == 1
-    assert workers_at_once(1600, 65_536, 1.0) == 11  # 1 + 64 * sqrt(1600 / 65536)
-    assert workers_at_once(50_000_000_000 // 65_536, 65_536, 1.0) >= 201
+    assert workers_at_once(256, 65_536, 1.0) == 5  # 1 + 64 * sqrt(256 / 65536)
+    assert workers_at_once(1600, 65_536, 1.0) == 8
+    assert workers_at_once(10_240_000, 65_536, 1.0) == 201  # 1 + 16 * sqrt(10240000 / 65536)
 
 
 @settings(derandomize=True)
